@@ -1,0 +1,1 @@
+"""The `keras-cooc` command: parse, call the library, print."""

@@ -1,0 +1,1 @@
+"""Tell look-alike classes apart with co-occurrence features and local-feature models."""

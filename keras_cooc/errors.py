@@ -1,0 +1,21 @@
+"""The errors that a user can mend. The command prints them without a traceback."""
+
+
+class CoocError(Exception):
+    """Something is wrong with the input or the environment; the message says what to do."""
+
+
+class DataError(CoocError, ValueError):
+    """A data set, folder or table cannot be used."""
+
+
+class PhotoError(DataError):
+    """One photo cannot be read."""
+
+
+class ModelError(CoocError):
+    """A model or a backbone's weights cannot be had, read or written."""
+
+
+class SettingsError(CoocError, ValueError):
+    """An option is impossible, alone or beside another."""

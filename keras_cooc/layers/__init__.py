@@ -1,0 +1,1 @@
+"""Every layer that a saved model holds."""

@@ -1,0 +1,1 @@
+"""The ways from labelled photos to a classifier."""

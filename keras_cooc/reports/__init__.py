@@ -1,0 +1,1 @@
+"""Metrics, heatmaps and the HTML report."""

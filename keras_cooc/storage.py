@@ -1,0 +1,29 @@
+"""Where the cache is, and how a file or folder comes to exist whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Return our folder in the user's cache, which follows `XDG_CACHE_HOME`."""
+    return platformdirs.user_cache_path("keras-cooc", appauthor=False)
+
+
+@contextmanager
+def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path to write a file or folder at, and rename it to `target` on success.
+
+    A file replaces an earlier file. A folder never replaces one that holds anything: the rename
+    raises `OSError`.
+    """
+    target = Path(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        yield draft
+        draft.replace(target)

@@ -1,0 +1,1 @@
+"""The feature cache, training stages and devices."""
