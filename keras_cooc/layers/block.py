@@ -1,0 +1,124 @@
+"""The co-occurrence layer with what the paper puts before and after it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_cooc.errors import SettingsError
+from keras_cooc.layers.cooccurrence import CoOccurrence, Shape
+
+# Bounds the slope of the square root near zero; the value is the paper's authors'.
+_ROOT_EPSILON = 1e-8
+
+
+@keras.saving.register_keras_serializable(package="keras_cooc")
+class CoOccurrenceBlock(keras.layers.Layer):
+    """1×1 convolution, Gaussian smoothing, co-occurrence, signed square root and L2 norm.
+
+    Args:
+        filters: How many maps the convolution makes.
+        max_offset: As for `CoOccurrence`.
+        smoothing: The Gaussian's standard deviation, in map cells. 0 turns smoothing off.
+        activation: Applied to the convolution's output.
+        use_bias: Whether the convolution has a bias.
+        data_format: As for `CoOccurrence`.
+
+    Call arguments:
+        inputs: `(batch, height, width, channels)`, or `(batch, channels, height, width)` with
+            `"channels_first"`.
+        gate: Optional `(batch, height, width)` weights, which multiply the maps between the
+            activation and the smoothing.
+
+    Output shape:
+        `(batch, filters * filters)`. Each row has unit length, or is zero if its maps are.
+
+    Example:
+
+    >>> CoOccurrenceBlock(filters=8)(keras.ops.ones((2, 7, 5, 64))).shape
+    TensorShape([2, 64])
+    """
+
+    def __init__(
+        self,
+        filters: int = 128,
+        max_offset: int | None = None,
+        smoothing: float = 0.5,
+        activation: str | Callable | None = "relu",
+        use_bias: bool = True,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not 0 <= smoothing < math.inf:
+            raise SettingsError(
+                f"`smoothing` must be a finite number of at least 0. Received: {smoothing!r}"
+            )
+        super().__init__(**kwargs)
+        self.filters = filters
+        self.smoothing = float(smoothing)
+        # Sums of products overflow float16, so all after the convolution is in full precision.
+        precision = "float64" if self.compute_dtype == "float64" else "float32"
+        self.cooccurrence = CoOccurrence(
+            max_offset, data_format, dtype=precision, name="cooccurrence"
+        )
+        self.max_offset = self.cooccurrence.max_offset
+        self.data_format = self.cooccurrence.data_format
+        self.convolution = keras.layers.Conv2D(
+            filters,
+            kernel_size=1,
+            activation=activation,
+            use_bias=use_bias,
+            kernel_initializer="he_normal",
+            data_format=self.data_format,
+            dtype=self.dtype_policy,
+            name="convolution",
+        )
+        self.input_spec = keras.InputSpec(ndim=4)
+
+    def build(self, input_shape: Shape) -> None:
+        self.convolution.build(input_shape)
+        self.cooccurrence.build(self.convolution.compute_output_shape(input_shape))
+
+    def maps(self, inputs: tf.Tensor, gate: tf.Tensor | None = None) -> tf.Tensor:
+        """Return the `filters` maps that enter the co-occurrence, laid out as `inputs` is."""
+        maps = keras.ops.cast(self.convolution(inputs), self.cooccurrence.compute_dtype)
+        if gate is not None:
+            axis = 1 if self.data_format == "channels_first" else 3
+            maps *= keras.ops.expand_dims(keras.ops.cast(gate, maps.dtype), axis)
+        if not self.smoothing:
+            return maps
+        kernel = np.tile(_gaussian(self.smoothing)[:, :, None, None], [self.filters, 1])
+        return keras.ops.depthwise_conv(
+            maps,
+            kernel.astype(self.cooccurrence.compute_dtype),
+            padding="same",
+            data_format=self.data_format,
+        )
+
+    def call(self, inputs: tf.Tensor, gate: tf.Tensor | None = None) -> tf.Tensor:
+        values = self.cooccurrence(self.maps(inputs, gate))
+        roots = tf.sign(values) * tf.sqrt(tf.abs(values) + _ROOT_EPSILON)
+        return tf.cast(tf.math.l2_normalize(roots, axis=-1), self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.filters**2
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "filters": self.filters,
+            "max_offset": self.max_offset,
+            "smoothing": self.smoothing,
+            "activation": keras.activations.serialize(self.convolution.activation),
+            "use_bias": self.convolution.use_bias,
+            "data_format": self.data_format,
+        }
+
+
+def _gaussian(sigma: float) -> np.ndarray:
+    """A square Gaussian kernel that sums to 1, cut at two deviations: 3×3 up to σ=0.5."""
+    radius = math.ceil(2 * sigma)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return np.outer(taps, taps) / taps.sum() ** 2
