@@ -1,0 +1,145 @@
+"""One pass over a listing's files: what cannot be read, and what is there twice."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, near_duplicates, thumbnail
+from keras_cooc.data.listing import Example, Listing, name_some
+from keras_cooc.data.photos import read_photo
+from keras_cooc.errors import DataError, PhotoError
+from keras_cooc.progress import progress
+
+_CHUNK = 256
+_MAX_THREADS = 8  # Each holds a decoded photo, which for a PNG or HEIC is the full size.
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What `survey` found.
+
+    Attributes:
+        listing: The readable examples, each with its digest, and with duplicates in one group.
+        unreadable: The path of each example left out, and a sentence that names it and says why.
+        duplicates: The sets of examples that show the same picture, or nearly.
+        notes: Sentences for the user about those duplicates.
+    """
+
+    listing: Listing
+    unreadable: tuple[tuple[Path, str], ...]
+    duplicates: tuple[tuple[Example, ...], ...]
+    notes: tuple[str, ...]
+
+
+def survey(listing: Listing) -> Survey:
+    """Decode every photo once, small; raise `DataError` if none can be read."""
+    examples, file_hashes, thumbnails, unreadable = _read_all(listing.examples)
+    if not examples:
+        reasons = [reason for _, reason in unreadable]
+        raise DataError(" ".join([f"No photo of {listing.name} can be read.", *reasons[:1]]))
+
+    same_picture = [
+        *_links(example.digest for example in examples),
+        *near_duplicates(thumbnails, [example.label for example in examples]).tolist(),
+    ]
+    same_side = [*same_picture, *_links(file_hashes), *_links(e.group for e in examples)]
+    for members in _linked_sets(same_side):
+        given = [name for i in members if (name := examples[i].group) is not None]
+        name = min(given, default=examples[members[0]].digest)
+        for i in members:
+            examples[i] = replace(examples[i], group=name)
+    duplicates = tuple(tuple(examples[i] for i in found) for found in _linked_sets(same_picture))
+    return Survey(
+        replace(listing, examples=tuple(examples)), unreadable, duplicates, _notes(duplicates)
+    )
+
+
+def _read_all(
+    listed: Sequence[Example],
+) -> tuple[list[Example], list[str], np.ndarray, tuple[tuple[Path, str], ...]]:
+    examples: list[Example] = []
+    file_hashes, unreadable = [], []
+    thumbnails = np.empty((len(listed), *THUMBNAIL_SHAPE), np.uint8)
+    with (
+        ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool,
+        progress("Checking photos", len(listed)) as advance,
+    ):
+        for start in range(0, len(listed), _CHUNK):
+            chunk = listed[start : start + _CHUNK]
+            for example, found in zip(chunk, pool.map(_read_one, chunk), strict=True):
+                if isinstance(found, str):
+                    unreadable.append((example.path, found))
+                else:
+                    file_hash, thumbnails[len(examples)] = found
+                    file_hashes.append(file_hash)
+                    examples.append(replace(example, digest=_digest(file_hash, example)))
+                advance(1)
+    return examples, file_hashes, thumbnails[: len(examples)], tuple(unreadable)
+
+
+def _read_one(example: Example) -> tuple[str, np.ndarray] | str:
+    """Return the file's hash and the photo's thumbnail, or why it cannot be read."""
+    try:
+        pixels = read_photo(example.path, SIDE, example.box)
+    except PhotoError as error:
+        return str(error)
+    with example.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest(), thumbnail(pixels)
+
+
+def _digest(file_hash: str, example: Example) -> str:
+    if example.box is None:
+        return file_hash
+    return hashlib.sha256(f"{file_hash}{list(map(float, example.box))}".encode()).hexdigest()
+
+
+def _links(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
+    """Link each position to the first that has the same key, unless that is None."""
+    first: dict[Hashable, int] = {}
+    pairs = ((first.setdefault(key, i), i) for i, key in enumerate(keys) if key is not None)
+    return [(i, j) for i, j in pairs if i != j]
+
+
+def _linked_sets(links: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Return the sets that the links join, in the order of their first members."""
+    from scipy.sparse import coo_array, csgraph
+
+    if not links:
+        return []
+    ends = np.array(links)
+    graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(ends.max() + 1,) * 2)
+    _, component = csgraph.connected_components(graph, directed=False)
+    sets = defaultdict(list)
+    for i in np.unique(ends).tolist():
+        sets[component[i]].append(i)
+    return list(sets.values())
+
+
+def _notes(duplicates: Sequence[Sequence[Example]]) -> tuple[str, ...]:
+    notes = []
+    if duplicates:
+        repeats = sum(len(found) - 1 for found in duplicates)
+        largest = max(duplicates, key=len)
+        notes.append(
+            f"Photos that repeat another, exactly or nearly: {repeats:,}. The largest set has "
+            f"{len(largest):,}, among them {largest[0].path}."
+        )
+    for field, finding in [
+        ("split", "The same picture is on both sides of the split, which flatters the accuracy"),
+        ("label", "The same picture has different labels"),
+    ]:
+        clashes = []
+        for found in duplicates:
+            paths = {getattr(example, field): example.path for example in found}
+            if len(paths) > 1:
+                sides = (f"{path} ({value or 'no split'})" for value, path in paths.items())
+                clashes.append(" and ".join(sides))
+        if clashes:
+            notes.append(f"{finding}: {name_some(clashes)}.")
+    return tuple(notes)

@@ -1,0 +1,75 @@
+"""What every source of photos gives: labelled examples in a fixed order."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+Box = tuple[float, float, float, float]
+
+# What people call the splits, in lower case, and what we call them.
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing", "eval"], "test"),
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    """One labelled photo.
+
+    Attributes:
+        path: The photo's file.
+        label: The name of its class, stored in Unicode's composed form.
+        split: "train", "val", "test" or "enrol"; None when the source gives none.
+        group: Examples of one group stay on one side of any split that we make.
+        box: (x0, y0, x1, y1) in pixels of the upright photo, which is cropped to it.
+        digest: A hash of the file's bytes and the box, filled in by `survey`.
+    """
+
+    path: Path
+    label: str
+    split: str | None = None
+    group: str | None = None
+    box: Box | None = None
+    digest: str | None = None
+
+    def __post_init__(self) -> None:
+        # macOS spells accented folder names in another form than a table or Linux does.
+        object.__setattr__(self, "label", unicodedata.normalize("NFC", self.label))
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A data set.
+
+    Attributes:
+        name: A short name, stored in a form that is safe as a folder's name.
+        examples: The photos, in the same order on every run.
+        note: What the user should be told about the source, in plain sentences.
+    """
+
+    name: str
+    examples: tuple[Example, ...]
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        name = re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", self.name))
+        object.__setattr__(self, "name", name[:60].strip(".-") or "photos")
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, sorted."""
+        return sorted({example.label for example in self.examples})
+
+    def split(self, name: str | None) -> tuple[Example, ...]:
+        """Return the examples of one split; None gives those that have no split."""
+        return tuple(example for example in self.examples if example.split == name)
+
+
+def name_some(things: Sequence[object], most: int = 3) -> str:
+    """Name the first few things for a message, and count the rest."""
+    named = "; ".join(map(str, things[:most]))
+    return named if len(things) <= most else f"{named}; and {len(things) - most:,} more"

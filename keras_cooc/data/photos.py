@@ -1,0 +1,128 @@
+"""Reading one photo as the upright RGB picture that it shows."""
+
+import math
+import os
+import warnings
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from keras_cooc.data.listing import Box
+from keras_cooc.errors import PhotoError
+
+MAX_PIXELS = 200_000_000
+
+# Content decides among these, not the file's name. Pillow knows others, one of which (EPS) would
+# run Ghostscript on a scraped file.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
+_TOO_LARGE = f"it is above the limit of {MAX_PIXELS // 10**6} megapixels"
+
+pillow_heif.register_heif_opener()
+
+# Pillow's own limit is for the whole process: it warns from 89 megapixels and refuses from 179,
+# which is less than phones take. Move both steps to ours.
+if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
+
+
+def read_photo(
+    source: str | os.PathLike[str] | np.ndarray,
+    min_side: int | None = None,
+    box: Box | None = None,
+) -> np.ndarray:
+    """Return a photo as upright RGB, uint8 (height, width, 3). Safe to call from many threads.
+
+    Args:
+        source: A file, or an array of grey, RGB or RGBA values from 0 to 255. What is transparent
+            is shown over white.
+        min_side: Lets a JPEG be decoded smaller, which is much faster: by the largest ratio of 8,
+            4 and 2 for which the shorter side (of the box, if any) is at least `ratio * min_side`.
+        box: (x0, y0, x1, y1) to crop to, in pixels of the upright photo at full size.
+
+    Raises:
+        PhotoError: The photo is missing, damaged, not a photo, or above 200 megapixels.
+    """
+    try:
+        if isinstance(source, np.ndarray):
+            return _to_rgb(_crop(_from_array(source), box))
+        with Image.open(source, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            ratio = _decode_smaller(image, min_side, box) if min_side else 1
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(_crop(image, box, ratio))
+    except MemoryError:
+        raise
+    except Exception as error:  # Decoders meet damage with errors of many types.
+        name = "the array" if isinstance(source, np.ndarray) else source
+        raise PhotoError(f"Cannot read {name}: {_reason(error)}.") from error
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "it is empty, damaged or not a photo"
+    if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+        return _TOO_LARGE
+    return (getattr(error, "strerror", None) or str(error)).strip(" .\n")
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[..., 0]
+    if pixels.ndim < 2 or pixels.shape[2:] not in [(), (3,), (4,)] or not pixels.size:
+        raise ValueError(f"expected (height, width) and 1, 3 or 4 channels, got {pixels.shape}")
+    if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    if pixels.dtype.kind not in "uif":
+        raise ValueError(f"expected numbers from 0 to 255, got {pixels.dtype}")
+    if pixels.dtype != np.uint8:
+        low, high = pixels.min(), pixels.max()
+        if not 0 <= low <= high <= 255:
+            raise ValueError(f"expected values from 0 to 255, got {low:g} to {high:g}")
+        if pixels.dtype.kind == "f" and 0 < high <= 1:
+            raise ValueError("expected values from 0 to 255, got none above 1; multiply by 255")
+        pixels = np.rint(pixels).astype(np.uint8)
+    return Image.fromarray(pixels)
+
+
+def _decode_smaller(image: Image.Image, min_side: int, box: Box | None) -> int:
+    """Ask the decoder of a JPEG for a smaller picture, and return the ratio."""
+    if image.format not in ("JPEG", "MPO"):
+        return 1
+    width, height = image.size
+    side: float = min(width, height)
+    if box:
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        x0, y0, x1, y1 = _clip(box, (height, width) if on_its_side else (width, height))
+        side = min(x1 - x0, y1 - y0)
+    ratio = next((ratio for ratio in (8, 4, 2) if side >= ratio * min_side), 1)
+    drafted = image.draft(None, (width // ratio, height // ratio))
+    return ratio if drafted else 1
+
+
+def _clip(box: Box, size: tuple[int, int]) -> Box:
+    x0, y0, x1, y1 = max(box[0], 0), max(box[1], 0), min(box[2], size[0]), min(box[3], size[1])
+    if x0 >= x1 or y0 >= y1:
+        raise ValueError("its box holds no part of it")
+    return x0, y0, x1, y1
+
+
+def _crop(image: Image.Image, box: Box | None, ratio: int = 1) -> Image.Image:
+    if box is None:
+        return image
+    x0, y0, x1, y1 = _clip(box, (image.width * ratio, image.height * ratio))
+    return image.crop((x0 // ratio, y0 // ratio, math.ceil(x1 / ratio), math.ceil(y1 / ratio)))
+
+
+def _to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        # Pillow's own conversion clips 16-bit grey instead of scaling it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("its 32-bit values have no set white; save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))

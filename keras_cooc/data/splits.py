@@ -1,0 +1,81 @@
+"""Seeded, stratified splits that keep each group on one side.
+
+scikit-learn's `StratifiedGroupKFold` refuses tiny classes, and can hold out a whole class.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_cooc.data.listing import Example
+from keras_cooc.errors import SettingsError
+
+
+def hold_out(
+    examples: Sequence[Example], fraction: float, seed: int = 0
+) -> tuple[tuple[Example, ...], tuple[Example, ...]]:
+    """Return (kept, held), each in the given order, with about `fraction` of each class held.
+
+    Every class keeps at least one example, and gives at least one if its groups allow.
+    """
+    if not 0 <= fraction < 1:
+        raise SettingsError(f"The share to hold out must be from 0 to below 1, got {fraction}.")
+    sizes = Counter(example.label for example in examples)
+    wanted = {label: max(1, round(fraction * size)) for label, size in sizes.items()}
+    groups = _shuffled_groups(examples, seed) if fraction else []
+    taken: Counter[str] = Counter()
+    held: set[int] = set()
+
+    def hold(members: list[int], counts: Counter[str]) -> None:
+        if all(taken[label] + count < sizes[label] for label, count in counts.items()):
+            taken.update(counts)
+            held.update(members)
+
+    for members, counts in groups:
+        change_in_squared_error = sum(
+            count * (count + 2 * (taken[label] - wanted[label])) for label, count in counts.items()
+        )
+        if change_in_squared_error < 0:
+            hold(members, counts)
+    # A class whose groups all overshoot gives its smallest, so that it is still measured.
+    for members, counts in sorted(groups, key=lambda group: len(group[0])):
+        if not all(taken[label] for label in counts):
+            hold(members, counts)
+    return (
+        tuple(example for i, example in enumerate(examples) if i not in held),
+        tuple(example for i, example in enumerate(examples) if i in held),
+    )
+
+
+def folds(examples: Sequence[Example], count: int, seed: int = 0) -> np.ndarray:
+    """Return each example's fold, from 0 to `count - 1`.
+
+    Each class is spread as evenly as its groups allow, so only a class of one group is ever
+    missing from the other folds. With fewer groups than folds, the last folds are empty.
+    """
+    if count < 2:
+        raise SettingsError(f"Expected at least 2 folds, got {count}.")
+    fold_of = np.zeros(len(examples), int)
+    filled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, int))
+    totals = np.zeros(count, int)
+    # Large groups go first, while small ones are left to even things out.
+    for members, counts in sorted(_shuffled_groups(examples, seed), key=lambda g: -len(g[0])):
+        crowding = sum(filled[label] * size for label, size in counts.items())
+        fold = np.lexsort((totals, crowding))[0]
+        fold_of[members] = fold
+        totals[fold] += len(members)
+        for label, size in counts.items():
+            filled[label][fold] += size
+    return fold_of
+
+
+def _shuffled_groups(
+    examples: Sequence[Example], seed: int
+) -> list[tuple[list[int], Counter[str]]]:
+    """Return each group's members and its count of each class, in a seeded order."""
+    by_name: dict[str | int, list[int]] = defaultdict(list)
+    for i, example in enumerate(examples):
+        by_name[i if example.group is None else example.group].append(i)
+    groups = [(group, Counter(examples[i].label for i in group)) for group in by_name.values()]
+    return [groups[i] for i in np.random.default_rng(seed).permutation(len(groups))]
