@@ -21,3 +21,18 @@ def _own_cache(tmp_path_factory):
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(user_cache / "huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def random_resnet152(tmp_path_factory):
+    """Keras's ResNet152 with random weights, and a file of them."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    network = keras.applications.ResNet152(include_top=False, weights=None)
+    for layer in network.layers:
+        if layer.name.endswith("_3_bn"):  # keeps fifty residual sums from overflowing
+            layer.gamma.assign(0.2 * layer.gamma)
+    file = tmp_path_factory.mktemp("resnet152") / "random.weights.h5"
+    network.save_weights(file)
+    return network, file

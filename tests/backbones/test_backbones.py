@@ -1,0 +1,81 @@
+import keras
+import numpy as np
+import pytest
+
+from keras_cooc import backbones
+from keras_cooc.backbones.weights import locate
+from keras_cooc.errors import ModelError
+from keras_cooc.settings import BACKBONES, resolve
+
+ON_THE_HUB = [name for name, row in BACKBONES.items() if row.sources[-1].startswith("hf://")]
+
+
+def build(**options):
+    return backbones.build(resolve(**options).view)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ON_THE_HUB)
+def test_matches_pytorch_before_and_after_saving(name, shared, tmp_path):
+    reference = np.load(shared / "reference" / "backbones.npz")
+    key = name.replace("-", "_")
+    weights = BACKBONES[name].sources[-1]
+    model = build(
+        backbone=name, weights=weights, image_size=224, glance=0, taps=3, fc6=name == "vgg16"
+    ).model()
+    model.save(tmp_path / "backbone.keras")
+
+    for each in (model, keras.saving.load_model(tmp_path / "backbone.keras")):
+        features = each(reference["image"][None].astype("float32"))
+        last = features["map_2"].numpy()[0]
+        assert_close(last.mean((0, 1)), reference[f"{key}_mean"])
+        assert_close(last[0, 1], reference[f"{key}_corner"])
+        pooled = next(f"{key}_{k}" for k in ("cls", "fc6", "mean") if f"{key}_{k}" in reference)
+        assert_close(features["pooled"][0], reference[pooled])
+
+
+def test_resnet152_has_the_taps_and_preprocessing_of_keras(random_resnet152):
+    network, file = random_resnet152
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 64, 64, 3)).astype("float32")
+    names = ["conv4_block36_out", "conv5_block1_out", "conv5_block2_out", "conv5_block3_out"]
+    own = keras.Model(network.input, [network.get_layer(name).output for name in names])
+    expected = own(keras.applications.resnet.preprocess_input(pixels.copy()))
+
+    backbone = build(backbone="resnet152", weights=str(file), image_size=64, taps=3)
+    features = backbone.model(["below", "map_0", "map_1", "map_2"])(pixels)
+    for name, tap in zip(sorted(features), expected, strict=True):
+        assert_close(features[name], tap.numpy())
+
+
+def test_vgg16_with_keras_weights_has_the_preprocessing_of_keras(tmp_path):
+    network = keras.applications.VGG16(include_top=False, weights=None)
+    network.save_weights(tmp_path / "vgg.weights.h5")
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3)).astype("float32")
+    own = keras.Model(network.input, network.get_layer("block5_conv3").output)
+    ours = build(backbone="vgg16", weights=str(tmp_path / "vgg.weights.h5"), image_size=32).model()
+    expected = own(keras.applications.vgg16.preprocess_input(pixels.copy()))
+    assert_close(ours(pixels)["map_0"], expected.numpy())
+
+
+def test_stage_two_trains_a_copy_of_the_tapped_convolutions_only():
+    folder = locate(BACKBONES["resnet18"].sources[0])
+    backbone = build(backbone="resnet18", weights=str(folder), image_size=64, taps=1)
+    top = backbone.trainable_top()
+    assert [tuple(weight.shape) for weight in top.trainable_weights] == [(3, 3, 512, 512)] * 2
+    assert not {id(weight) for weight in top.weights} & {id(w) for w in backbone.top.weights}
+
+
+def test_weights_that_cannot_be_had_are_an_error_with_advice(tmp_path):
+    with pytest.raises(ModelError, match=r"absent.*--weights"):
+        build(weights=str(tmp_path / "absent"))
+    (tmp_path / "junk.weights.h5").write_text("not weights")
+    with pytest.raises(ModelError, match="junk"):
+        build(backbone="vgg16", weights=str(tmp_path / "junk.weights.h5"))
+
+
+def test_weights_of_another_network_are_refused():
+    with pytest.raises(ModelError, match="resnet50"):
+        build(backbone="resnet50", weights=BACKBONES["dinov2-small"].sources[0])
