@@ -1,5 +1,6 @@
 """Where downloaded and generated photos are kept."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,12 +15,15 @@ def cached_photos(name: str, write: Callable[[Path], object]) -> Path:
 
     A second process waits for the first. Whatever `write` leaves beside the folder is removed.
     """
-    target = cache_folder() / "datasets" / name
+    home = cache_folder() / "datasets" / name
+    target = home / "photos"
     if target.exists():
         return target
     try:
-        with FileLock(f"{target}.lock"):
+        with FileLock(home / ".lock"):
             if not target.exists():
+                for left_by_killed_run in filter(Path.is_dir, home.iterdir()):
+                    shutil.rmtree(left_by_killed_run)
                 with staged(target) as draft:
                     write(draft)
     except OSError as error:

@@ -17,7 +17,7 @@ ARCHIVE = Archive(
     size=1_150_585_339,
     sha256="0c685df5597a8b24909f6a7c9db6d11e008733779a671760afef78feb49bf081",
 )
-SPLIT_FILE = "train_test_split.txt"
+_SPLIT_FILE = "train_test_split.txt"
 
 
 def load_cub(data_dir: Path | None = None) -> Listing:
@@ -25,7 +25,7 @@ def load_cub(data_dir: Path | None = None) -> Listing:
     root = _root(data_dir)
     names = _by_id(root / "classes.txt", str)
     labels = _by_id(root / "image_class_labels.txt", names.__getitem__)
-    splits = _by_id(root / SPLIT_FILE, {"1": "train", "0": "test"}.__getitem__)
+    splits = _by_id(root / _SPLIT_FILE, {"1": "train", "0": "test"}.__getitem__)
 
     def example(line: str) -> Example:
         photo, path = line.split(maxsplit=1)
@@ -47,8 +47,15 @@ def cub_boxes(data_dir: str | os.PathLike[str] | None = None) -> dict[Path, Box]
     return {path: boxes[photo] for photo, path in paths.items() if photo in boxes}
 
 
+def is_cub(folder: Path) -> bool:
+    """Whether this is an unpacked `CUB_200_2011`, or a folder that holds no other."""
+    beside = {path.name for path in folder.glob("[!.]*") if path.is_dir()}
+    root = folder / "CUB_200_2011" if beside == {"CUB_200_2011"} else folder
+    return (root / _SPLIT_FILE).is_file() and (root / "image_class_labels.txt").is_file()
+
+
 def _root(data_dir: Path | None) -> Path:
-    return find_index(data_dir or fetch(ARCHIVE), SPLIT_FILE).parent
+    return find_index(data_dir or fetch(ARCHIVE), _SPLIT_FILE).parent
 
 
 def _by_id(path: Path, parse: Callable[[str], Value]) -> dict[str, Value]:

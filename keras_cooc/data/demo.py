@@ -20,7 +20,7 @@ from keras_cooc.data.listing import Listing
 Colour = tuple[int, ...]
 Point = tuple[float, float]
 
-_VERSION = 1  # Raise it when the drawing changes, so that cached photos are drawn again.
+_VERSION = 3  # Raise it when the drawing changes, so that cached photos are drawn again.
 _HEADS = ("crested", "capped", "masked")
 _WINGS = ("barred", "spotted")
 _PHOTOS_PER_CLASS = {"train": 24, "test": 12}
@@ -53,10 +53,10 @@ class _Pen:
 
     def __init__(self, photo: Image.Image, rng: np.random.Generator) -> None:
         self._draw = ImageDraw.Draw(photo)
-        self._scale = photo.width * rng.uniform(0.37, 0.48)
-        self._centre = photo.width * (0.5 + rng.uniform(-0.07, 0.07, 2))
-        facing = np.diag([rng.choice([-1, 1]), 1])
-        self._matrix = self._scale * _rotation(rng.uniform(-18, 12)) @ facing
+        self._scale = photo.width * rng.uniform(0.36, 0.5)
+        self._centre = photo.width * (0.5 + rng.uniform(-0.11, 0.11, 2))
+        facing = np.diag([rng.choice([-1, 1]), rng.uniform(0.88, 1.15)])
+        self._matrix = self._scale * _rotation(rng.uniform(-24, 20)) @ facing
 
     def shape(self, points: Sequence[Point] | np.ndarray, colour: Colour) -> None:
         self._draw.polygon(self._place(points), fill=colour)
@@ -92,7 +92,7 @@ def _scenery(rng: np.random.Generator) -> Image.Image:
     scenery = Image.new("RGB", (side, side), _colour(hue, 0.84, 0.4))
     draw = ImageDraw.Draw(scenery, "RGBA")
     for _ in range(26):
-        colour = _colour(hue + rng.normal(-0.03, 0.05), rng.uniform(0.55, 0.95), 0.4)
+        colour = _colour(hue + rng.normal(-0.03, 0.05), rng.uniform(0.45, 0.97), 0.4)
         draw.circle(tuple(rng.uniform(0, side, 2)), rng.uniform(3, 13), (*colour, 130))
     size = (_SIDE * _OVERSAMPLE,) * 2
     return scenery.filter(ImageFilter.GaussianBlur(1.2)).resize(size, Image.Resampling.BILINEAR)
@@ -102,6 +102,8 @@ def _draw_bird(pen: _Pen, head: str, wing: str, rng: np.random.Generator) -> Non
     hue, saturation = rng.uniform(), rng.uniform(0.3, 0.6)
     coat, dark = _colour(hue, 0.52, saturation), _colour(hue, 0.27, saturation)
     breast = _colour(rng.uniform(0.04, 0.15), rng.uniform(0.7, 0.88), 0.8)
+    for _ in range(4):
+        _draw_twig(pen, rng)
     _draw_perch(pen, rng)
     for angle in rng.uniform(-36, -16) + np.array([-8, 8, 0]):
         centre = (-0.3, 0.16) - 0.26 * _rotation(angle)[0]
@@ -110,6 +112,19 @@ def _draw_bird(pen: _Pen, head: str, wing: str, rng: np.random.Generator) -> Non
     pen.shape(_arc((0, 0.05), (0.47, 0.33), (-5, 140), -28), breast)
     _draw_head(pen, head, coat)
     _draw_wing(pen, wing, dark)
+
+
+def _draw_twig(pen: _Pen, rng: np.random.Generator) -> None:
+    """Draw a leafy twig that reaches in from beyond the frame, behind the bird."""
+    bearing = rng.uniform(0, 360)
+    angle = bearing + rng.uniform(-40, 40)
+    tip, outwards = rng.uniform(0.4, 0.8) * _rotation(bearing)[0], _rotation(angle)[0]
+    green = _colour(rng.uniform(0.18, 0.4), rng.uniform(0.32, 0.5), 0.35)
+    pen.line([tuple(tip), tuple(tip + 2.5 * outwards)], 0.016, green)
+    for i in range(9):
+        turn = angle + 180 + (-1) ** i * rng.uniform(30, 60)
+        centre = tip + 0.17 * i * outwards + 0.14 * _rotation(turn)[0]
+        pen.oval(tuple(centre), (0.14, 0.052), green, turn)
 
 
 def _draw_perch(pen: _Pen, rng: np.random.Generator) -> None:

@@ -11,27 +11,33 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image
 
+Links = Sequence[Sequence[int]]
+
 SIDE = 32
 THUMBNAIL_SHAPE = (SIDE + SIDE // 8, SIDE)  # Rows of brightness, then of coarser colour.
 
+_BAND = (0.6, 1.2)  # Detail is the difference between these two blurs.
 _MAX_SHIFT = 3
+_ZOOMS = (1, 0.93, 1.07)
 _BURST_NEIGHBOURS = 3
 _MIN_SKETCH_LIKENESS = 0.6
-_MIN_BURST_EVIDENCE = 17.0
+_MIN_BURST_EVIDENCE = 10.0  # Distinct birds or dishes of like colours reach about 8.
+_MAX_COLOUR_CHANGE = 0.45
+_MIN_COPY_CORRELATION = 0.9
 _MAX_COPY_DIFFERENCE = 12
 _CHUNK = 256
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
     """Return all that is kept of an RGB photo for finding duplicates, about a kilobyte."""
-    small = Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    small = Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
     brightness, *colour = small.convert("YCbCr").split()
-    rows = [np.asarray(brightness), *(np.reshape(plane.reduce(4), (-1, SIDE)) for plane in colour)]
-    return np.concatenate(rows)
+    planes = [brightness, *(plane.reduce(4) for plane in colour)]
+    return np.concatenate([np.asarray(plane).reshape(-1, SIDE) for plane in planes])
 
 
-def near_duplicates(thumbnails: np.ndarray, labels: Sequence[str]) -> np.ndarray:
-    """Return (pairs, 2) indices that link each set of near-duplicates together."""
+def near_duplicates(thumbnails: np.ndarray, labels: Sequence[str]) -> tuple[Links, Links]:
+    """Return pairs of positions that link each set of copies together, and each burst."""
     chunks = range(0, len(thumbnails), _CHUNK)
     sketches = np.concatenate([_sketch(thumbnails[i : i + _CHUNK]) for i in chunks])
     by_class = defaultdict(list)
@@ -43,7 +49,7 @@ def near_duplicates(thumbnails: np.ndarray, labels: Sequence[str]) -> np.ndarray
     ]
     copies = _confirmed(_nearest_earlier(sketches, 1), thumbnails, _are_copies)
     bursts = _confirmed(np.concatenate(classmates), thumbnails, _are_bursts)
-    return np.concatenate([copies, bursts])
+    return copies.tolist(), bursts.tolist()
 
 
 def _sketch(thumbnails: np.ndarray) -> np.ndarray:
@@ -86,29 +92,54 @@ def _confirmed(
 
 
 def _are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.abs(first - second).max(axis=(1, 2)) <= _MAX_COPY_DIFFERENCE
+    """Whether no spot differs, beyond what resizing does at an edge, and the detail agrees."""
+    from scipy import ndimage
+
+    contrast = ndimage.morphological_gradient(first, size=(1, 3, 3))
+    difference = (np.abs(first - second) - contrast / 3).max(axis=(1, 2))
+    correlation = (_middle(_detail(first)) * _middle(_detail(second))).sum(axis=(1, 2))
+    return (difference < _MAX_COPY_DIFFERENCE) & (correlation > _MIN_COPY_CORRELATION)
 
 
 def _are_bursts(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return _evidence(first, second) > _MIN_BURST_EVIDENCE
+    same_colours = _colour_change(first, second) < _MAX_COLOUR_CHANGE
+    return same_colours & (_evidence(first, second) > _MIN_BURST_EVIDENCE)
+
+
+def _colour_change(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the change in colour as a share of the colour, with a floor for grey photos."""
+    a, b = first[:, SIDE:] - 128, second[:, SIDE:] - 128
+    return np.sqrt(((a - b) ** 2).mean(axis=(1, 2)) / ((a**2 + b**2).mean(axis=(1, 2)) + 25))
 
 
 def _evidence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return how surely the detail of two thumbnails is the same, at the best small shift.
+    """Return how surely the detail of two thumbnails is the same, at the best shift and zoom.
 
     Any two specks in a plain sky correlate well, so the correlation is turned into Fisher's z,
     which grows with the number of pixels that carry the detail.
     """
+    detail = _detail(first)
+    middles = np.stack([_middle(detail, zoom) for zoom in _ZOOMS], axis=1)
+    windows = np.lib.stride_tricks.sliding_window_view(_detail(second), middles.shape[2:], (1, 2))
+    windows = windows.reshape(len(second), -1, middles[0, 0].size)
+    lengths = np.sqrt(np.einsum("nwp,nwp->nw", windows, windows)) + 1e-3
+    correlation = middles.reshape(len(first), len(_ZOOMS), -1) @ windows.mT / lengths[:, None]
+    pixels = 1 / (np.square(np.square(middles[:, 0])).sum(axis=(1, 2)) + 1e-9)
+    return np.arctanh(correlation.max(axis=(1, 2)).clip(0, 0.999)) * np.sqrt(pixels)
+
+
+def _detail(thumbnails: np.ndarray) -> np.ndarray:
+    """Return the edges and spots of the brightness, without its smooth changes."""
     from scipy import ndimage
 
-    def detail(thumbnails: np.ndarray) -> np.ndarray:
-        grey = thumbnails[:, :SIDE]
-        band = ndimage.gaussian_laplace(grey, 0.8, axes=(1, 2))
-        return band / (np.linalg.norm(band, axis=(1, 2), keepdims=True) + 1e-3)
+    fine, coarse = (ndimage.gaussian_filter(thumbnails[:, :SIDE], s, axes=(1, 2)) for s in _BAND)
+    return fine - coarse
 
-    a, b = detail(first), detail(second)
-    margin = [(0, 0), (_MAX_SHIFT, _MAX_SHIFT), (_MAX_SHIFT, _MAX_SHIFT)]
-    shifted = np.lib.stride_tricks.sliding_window_view(np.pad(b, margin), (SIDE, SIDE), (1, 2))
-    correlation = np.einsum("nyx,nijyx->nij", a, shifted).max(axis=(1, 2))
-    pixels = 1 / (np.maximum((a**4).sum(axis=(1, 2)), (b**4).sum(axis=(1, 2))) + 1e-9)
-    return np.arctanh(correlation.clip(0, 0.999)) * np.sqrt(pixels)
+
+def _middle(detail: np.ndarray, zoom: float = 1) -> np.ndarray:
+    """Return the middle at unit length. This leaves room to shift, and leaves out a frame."""
+    centre = (SIDE - 1) / 2
+    positions = centre + (np.arange(_MAX_SHIFT, SIDE - _MAX_SHIFT) - centre) / zoom
+    interpolate = np.maximum(1 - np.abs(positions[:, None] - np.arange(SIDE)), 0, dtype=np.float32)
+    middle = interpolate @ detail @ interpolate.T
+    return middle / (np.linalg.norm(middle, axis=(1, 2), keepdims=True) + 1e-3)

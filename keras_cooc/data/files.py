@@ -1,37 +1,18 @@
 """Finding the photos among a person's files."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_cooc.data.listing import name_some
 from keras_cooc.errors import DataError
 
-_PHOTO_SUFFIXES = frozenset(
-    [
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".heic",
-        ".heif",
-        ".hif",
-        ".jfif",
-        ".jp2",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
+_PHOTO_SUFFIX = re.compile(r"\.(avif|bmp|gif|hei[cf]|hif|jfif|jp[2eg]|jpeg|p[gp]m|png|tiff?|webp)")
+_SYSTEM_NAME = re.compile(
+    r"\..*|\$recycle\.bin|@eadir|__macosx|desktop\.ini|icon\r|lost\+found|thumbs\.db"
+    r"|system volume information"
 )
-_SYSTEM_NAMES = frozenset(
-    ["$recycle.bin", "@eadir", "__macosx", "__pycache__", "desktop.ini", "icon\r", "lost+found",
-     "system volume information", "thumbs.db"]
-)  # fmt: skip
 
 
 def find_photos(
@@ -49,7 +30,7 @@ def find_photos(
     for path in given:
         if not path.exists():
             raise DataError(f"{path} does not exist.")
-    if all(path.is_dir() and not any(map(is_photo, walk(path))) for path in given):
+    if all(path.is_dir() and not holds_photos(path) for path in given):
         raise DataError(f"There are no photos in {name_some(given)}.")
     return (
         photo
@@ -58,9 +39,14 @@ def find_photos(
     )
 
 
+def holds_photos(folder: Path) -> bool:
+    """Whether this is a folder with a photo somewhere in it."""
+    return folder.is_dir() and any(map(is_photo, walk(folder)))
+
+
 def is_photo(path: Path) -> bool:
     """Whether a file's name says that it is a photo."""
-    return path.suffix.lower() in _PHOTO_SUFFIXES
+    return bool(_PHOTO_SUFFIX.fullmatch(path.suffix.lower()))
 
 
 def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -77,7 +63,7 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
         raise DataError(f"Cannot list {folder}: {error.strerror}.") from error
     for name in names:
         path = folder / name
-        if name.startswith(".") or name.lower() in _SYSTEM_NAMES:
+        if _SYSTEM_NAME.fullmatch(name.lower()):
             continue
         if path.is_dir():
             yield from walk(path, (*_above, real))

@@ -1,5 +1,6 @@
 """Class folders, with or without train, val and test folders above them."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from keras_cooc.errors import DataError
 
 def load_folder(root: Path) -> Listing:
     """List `root/<class>/**` or `root/<split>/<class>/**`."""
-    photos, others = [], []
+    photos: list[Path] = []
+    others: list[Path] = []
     for path in walk(root):
         (photos if is_photo(path) else others).append(path.relative_to(root))
     if not photos:
@@ -19,7 +21,8 @@ def load_folder(root: Path) -> Listing:
     splits = _split_folders(root, photos)
     examples, loose = [], []
     for photo in photos:
-        folders = photo.parts[:-1]
+        # An old archive can unpack to names that are not UTF-8, which could not be saved as labels.
+        folders = [os.fsencode(name).decode(errors="backslashreplace") for name in photo.parts[:-1]]
         if splits and len(folders) > 1 and folders[0] in splits:
             examples.append(Example(root / photo, folders[1], splits[folders[0]]))
         elif not splits and folders:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, near_duplicates, thumbnail
+from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, Links, near_duplicates, thumbnail
 from keras_cooc.data.listing import Example, Listing, name_some
 from keras_cooc.data.photos import read_photo
 from keras_cooc.errors import DataError, PhotoError
 from keras_cooc.progress import progress
 
 _CHUNK = 256
+_NEARLY_ALL = 0.75
 _MAX_THREADS = 8  # Each holds a decoded photo, which for a PNG or HEIC is the full size.
 
 
@@ -44,10 +45,7 @@ def survey(listing: Listing) -> Survey:
         reasons = [reason for _, reason in unreadable]
         raise DataError(" ".join([f"No photo of {listing.name} can be read.", *reasons[:1]]))
 
-    same_picture = [
-        *_links(example.digest for example in examples),
-        *near_duplicates(thumbnails, [example.label for example in examples]).tolist(),
-    ]
+    same_picture, caveats = _same_pictures(examples, thumbnails)
     same_side = [*same_picture, *_links(file_hashes), *_links(e.group for e in examples)]
     for members in _linked_sets(same_side):
         given = [name for i in members if (name := examples[i].group) is not None]
@@ -55,9 +53,35 @@ def survey(listing: Listing) -> Survey:
         for i in members:
             examples[i] = replace(examples[i], group=name)
     duplicates = tuple(tuple(examples[i] for i in found) for found in _linked_sets(same_picture))
-    return Survey(
-        replace(listing, examples=tuple(examples)), unreadable, duplicates, _notes(duplicates)
+    notes = (*_notes(duplicates), *caveats)
+    return Survey(replace(listing, examples=tuple(examples)), unreadable, duplicates, notes)
+
+
+def _same_pictures(examples: list[Example], thumbnails: np.ndarray) -> tuple[Links, list[str]]:
+    """Link the duplicates, by the widest sense of the word that still leaves photos to hold out."""
+    labels = [example.label for example in examples]
+    exact = _links(example.digest for example in examples)
+    copies, bursts = near_duplicates(thumbnails, labels)
+    if not _swallows_classes(widest := [*exact, *copies, *bursts], labels):
+        return widest, []
+    caveat = (
+        "Most classes look like one long burst, as from a fixed camera, so only copies count as "
+        "duplicates and the accuracy may flatter. For a fair figure, give the split yourself, or "
+        "a table whose group column names each visit or specimen."
     )
+    return exact if _swallows_classes([*exact, *copies], labels) else [*exact, *copies], [caveat]
+
+
+def _swallows_classes(links: Links, labels: list[str]) -> bool:
+    """Whether most photos are in linked sets that hold nearly all of their class."""
+    sizes = Counter(labels)
+    swallowed = sum(
+        count
+        for members in _linked_sets(links)
+        for label, count in Counter(labels[i] for i in members).items()
+        if count > max(2, _NEARLY_ALL * sizes[label])
+    )
+    return swallowed > len(labels) / 2
 
 
 def _read_all(
@@ -106,7 +130,7 @@ def _links(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
     return [(i, j) for i, j in pairs if i != j]
 
 
-def _linked_sets(links: Sequence[Sequence[int]]) -> list[list[int]]:
+def _linked_sets(links: Links) -> list[list[int]]:
     """Return the sets that the links join, in the order of their first members."""
     from scipy.sparse import coo_array, csgraph
 

@@ -22,7 +22,7 @@ def hold_out(
     if not 0 <= fraction < 1:
         raise SettingsError(f"The share to hold out must be from 0 to below 1, got {fraction}.")
     sizes = Counter(example.label for example in examples)
-    wanted = {label: max(1, round(fraction * size)) for label, size in sizes.items()}
+    share = {label: max(1, round(fraction * size)) / size for label, size in sizes.items()}
     groups = _shuffled_groups(examples, seed) if fraction else []
     taken: Counter[str] = Counter()
     held: set[int] = set()
@@ -32,14 +32,18 @@ def hold_out(
             taken.update(counts)
             held.update(members)
 
+    # Keeping in step with the share of what has been seen gives both sides groups of every size.
+    seen: Counter[str] = Counter()
     for members, counts in groups:
+        seen.update(counts)
         change_in_squared_error = sum(
-            count * (count + 2 * (taken[label] - wanted[label])) for label, count in counts.items()
+            count * (count + 2 * (taken[label] - share[label] * seen[label]))
+            for label, count in counts.items()
         )
         if change_in_squared_error < 0:
             hold(members, counts)
     # A class whose groups all overshoot gives its smallest, so that it is still measured.
-    for members, counts in sorted(groups, key=lambda group: len(group[0])):
+    for members, counts in reversed(groups):
         if not all(taken[label] for label in counts):
             hold(members, counts)
     return (
@@ -59,9 +63,8 @@ def folds(examples: Sequence[Example], count: int, seed: int = 0) -> np.ndarray:
     fold_of = np.zeros(len(examples), int)
     filled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, int))
     totals = np.zeros(count, int)
-    # Large groups go first, while small ones are left to even things out.
-    for members, counts in sorted(_shuffled_groups(examples, seed), key=lambda g: -len(g[0])):
-        crowding = sum(filled[label] * size for label, size in counts.items())
+    for members, counts in _shuffled_groups(examples, seed):
+        crowding = np.sum([filled[label] * size for label, size in counts.items()], axis=0)
         fold = np.lexsort((totals, crowding))[0]
         fold_of[members] = fold
         totals[fold] += len(members)
@@ -73,9 +76,13 @@ def folds(examples: Sequence[Example], count: int, seed: int = 0) -> np.ndarray:
 def _shuffled_groups(
     examples: Sequence[Example], seed: int
 ) -> list[tuple[list[int], Counter[str]]]:
-    """Return each group's members and its count of each class, in a seeded order."""
+    """Return each group's members and its count of each class, in a seeded order.
+
+    Large groups come first, so that small ones are left to even things out.
+    """
     by_name: dict[str | int, list[int]] = defaultdict(list)
     for i, example in enumerate(examples):
         by_name[i if example.group is None else example.group].append(i)
     groups = [(group, Counter(examples[i].label for i in group)) for group in by_name.values()]
-    return [groups[i] for i in np.random.default_rng(seed).permutation(len(groups))]
+    shuffled = [groups[i] for i in np.random.default_rng(seed).permutation(len(groups))]
+    return sorted(shuffled, key=lambda group: -len(group[0]))
