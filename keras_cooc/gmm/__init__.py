@@ -1,7 +1,7 @@
 """Gaussian mixture models of local descriptors.
 
 `mixture`, `sessions` and `scoring` hold the maths as TensorFlow functions. The estimators load on
-first use, so that a model that only calls those functions never imports scikit-learn.
+first use, so that a model that only calls those functions does not need scikit-learn.
 """
 
 from importlib import import_module

@@ -40,7 +40,7 @@ def accumulate(totals: Any, form: Quadratic, chunk: tf.Tensor) -> Any:
     return tuple(a + tf.cast(b, tf.float64) for a, b in zip(totals, parts, strict=True))
 
 
-_accumulate = streams.traced(accumulate)
+_accumulate = tf.function(accumulate, autograph=False, reduce_retracing=True)
 
 
 def expect(mixture: Mixture, source: Any, dtype: np.dtype) -> Expectation:

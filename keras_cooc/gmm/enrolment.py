@@ -56,12 +56,13 @@ def extend(
     r = np.array(relevance, offsets.dtype)
     size = streams.batch_size(*offsets.shape[1:])
     for classes, members in groups(every.labels, np.unique(labels), size):
+        group_sums = sums[classes].swapaxes(0, 1)
         change, converged = _enrolled_offsets(
-            subspace, r, take(every.counts, members), sums[classes], take(padded, members)
+            subspace, r, take(every.counts, members), group_sums, take(padded, members)
         )
         if not converged:
             raise DataError("Enrolment did not converge. Fit on float64 descriptors.")
-        offsets[classes] += change.numpy()
+        offsets[classes] += change.numpy().swapaxes(0, 1)
     return every
 
 

@@ -29,11 +29,12 @@ class Spool:
     dim: int
 
     def __iter__(self) -> Iterator[Statistics]:
-        self.file.seek(0)
         size = streams.batch_size(self.counts.shape[1], self.dim)
-        for counts in np.split(self.counts, range(size, len(self.counts), size)):
-            deviations = np.fromfile(self.file, counts.dtype, counts.size * self.dim)
-            yield Statistics(counts, deviations.reshape(*counts.shape, self.dim))
+        for start in range(0, len(self.counts), size):
+            counts = self.counts[start : start + size]
+            offset, shape = start * counts[0].nbytes * self.dim, (*counts.shape, self.dim)
+            # A map for each batch, so that only that batch's pages are resident.
+            yield Statistics(counts, np.memmap(self.file, counts.dtype, "r", offset, shape))
 
 
 @contextmanager
@@ -44,6 +45,7 @@ def spooled(batches: Iterable[Statistics]) -> Iterator[Spool]:
         for batch in batches:
             counts.append(np.asarray(batch.counts))
             file.write(np.asarray(batch.deviations).data)
+        file.flush()
         yield Spool(file, np.concatenate(counts), batch.deviations.shape[-1])
 
 
@@ -55,7 +57,13 @@ def train(
     sums = np.zeros((labels.max() + 1, counts.shape[1], spool.dim), counts.dtype)
     for _, deviations, batch_labels in labelled(spool, labels):
         add_by_class(sums, batch_labels, deviations)
-    grouped = list(groups(labels, np.arange(len(sums)), streams.batch_size(*sums.shape[1:])))
+    grouped = [
+        (members, take(counts, members), tf.constant(sums[classes].swapaxes(0, 1)))
+        for classes, members in groups(
+            labels, np.arange(len(sums)), streams.batch_size(*sums.shape[1:])
+        )
+    ]
+    del sums
     r = tf.constant(relevance, counts.dtype)
 
     with progress("Learning the session subspace", iterations) as advance:
@@ -68,9 +76,9 @@ def train(
                 second_moments += batch_moments
                 cross += batch_cross
             factors = np.concatenate(parts)
-            for classes, members in grouped:
+            for members, group_counts, group_sums in grouped:
                 cross -= _class_accumulator(
-                    subspace, r, take(counts, members), sums[classes], take(factors, members)
+                    subspace, r, group_counts, group_sums, take(factors, members)
                 )
             loadings = _updated_loadings(second_moments, cross, counts.sum(axis=0))
             subspace = Subspace.from_loadings(loadings)

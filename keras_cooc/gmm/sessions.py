@@ -8,6 +8,7 @@ counts N_j, deviations g_j and relevance factor r, the likeliest x and δ satisf
     (Z)  (r + Σ N_j) δ = Σ (g_j − N_j W x_j)
 
 Functions on several classes take their images as (classes, images, ...), padded with zeros.
+Their sums over images are (components, classes, ...), which the batched products need.
 """
 
 from typing import NamedTuple
@@ -72,12 +73,12 @@ def class_accumulator(
 ) -> tf.Tensor:
     """The part of Σ g xᵀ that the classes' offsets explain: Σ N δ xᵀ, (components, dim, rank).
 
-    `counts` is (classes, images, components), `sums` the summed deviations (classes, components,
+    `counts` is (classes, images, components), `sums` the summed deviations (components, classes,
     dim), and `factors` (classes, images, rank).
     """
     pooled = _pool(counts, factors)
     offsets = _offsets(subspace, _shrinkage(relevance, counts), sums, pooled)
-    return tf.einsum("kcm,kcr->cmr", offsets, pooled)
+    return tf.matmul(offsets, pooled, transpose_a=True)
 
 
 def updated_loadings(second_moments: tf.Tensor, cross: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
@@ -95,9 +96,9 @@ def enrolled_offsets(
     sums: tf.Tensor,
     projections: tf.Tensor,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Solve (X) and (Z) together: the offsets (classes, components, dim), and whether converged.
+    """Solve (X) and (Z) together: the offsets (components, classes, dim), and whether converged.
 
-    `counts` is (classes, images, components), `sums` the summed deviations (classes, components,
+    `counts` is (classes, images, components), `sums` the summed deviations (components, classes,
     dim), and `projections` each image's Wᵀ g, (classes, images, rank).
 
     Putting (Z) into (X) leaves a positive definite system in a class's factors. Conjugate
@@ -107,19 +108,19 @@ def enrolled_offsets(
     covariances = _covariances(subspace, counts)
 
     def spread(by_component: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(counts, shrinkage * by_component)
+        return tf.einsum("kjc,ckr->kjr", counts, shrinkage * by_component)
 
     def dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(left * right, axis=(1, 2), keepdims=True)
 
-    residual = projections - spread(tf.einsum("kcm,cmr->kcr", sums, subspace.loadings))
+    residual = projections - spread(tf.matmul(sums, subspace.loadings))
     direction = tf.linalg.matvec(covariances, residual)
     error = dot(residual, direction)
     goal = error * _epsilon(error) ** 2
 
     def step(state: _Solver) -> tuple[_Solver]:
         pooled = _pool(counts, state.direction)
-        product = state.lifted - spread(tf.einsum("kcr,crs->kcs", pooled, subspace.grams))
+        product = state.lifted - spread(tf.matmul(pooled, subspace.grams))
         # A class that has converged stands still while the others finish.
         error = tf.where(state.error > goal, state.error, tf.zeros_like(goal))
         length = tf.math.divide_no_nan(error, dot(state.direction, product))
@@ -162,20 +163,20 @@ def _covariances(subspace: Subspace, counts: tf.Tensor) -> tf.Tensor:
 
 
 def _pool(counts: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
-    """Σ n x over each class's images, (classes, components, rank)."""
-    return tf.matmul(counts, factors, transpose_a=True)
+    """Σ n x over each class's images, (components, classes, rank)."""
+    return tf.einsum("kjc,kjr->ckr", counts, factors)
 
 
 def _shrinkage(relevance: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """1 / (r + Σ n), (classes, components, 1)."""
-    return 1 / (relevance + tf.reduce_sum(counts, axis=1))[..., None]
+    """1 / (r + Σ n), (components, classes, 1)."""
+    return 1 / (relevance + tf.einsum("kjc->ck", counts))[..., None]
 
 
 def _offsets(
     subspace: Subspace, shrinkage: tf.Tensor, sums: tf.Tensor, pooled: tf.Tensor
 ) -> tf.Tensor:
-    """Solve (Z), (classes, components, dim)."""
-    return shrinkage * (sums - tf.einsum("kcr,cmr->kcm", pooled, subspace.loadings))
+    """Solve (Z), (components, classes, dim)."""
+    return shrinkage * (sums - tf.matmul(pooled, subspace.loadings, transpose_b=True))
 
 
 def _inverse(matrices: tf.Tensor) -> tf.Tensor:

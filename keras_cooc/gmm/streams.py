@@ -19,8 +19,18 @@ _BATCH_IMAGES = 256
 
 
 def traced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Run as a graph that is not traced again for every batch size."""
-    return tf.function(function, autograph=False, reduce_retracing=True)
+    """Run as one graph for all sizes, so that a search over settings does not keep retracing."""
+    graph = tf.function(function, autograph=False)
+
+    def any_size(value: Any) -> Any:
+        if isinstance(value, np.ndarray | tf.Tensor):
+            return tf.TensorSpec([None] * value.ndim, value.dtype)
+        return value
+
+    def call(*arguments: Any) -> Any:
+        return graph.get_concrete_function(*tf.nest.map_structure(any_size, arguments))(*arguments)
+
+    return call
 
 
 _statistics = traced(statistics)
@@ -86,7 +96,7 @@ def chunks(items: Iterable[tuple[int, Any]], dim: int, dtype: Any) -> Iterator[n
             parts.append(_finite(part, index, dtype))
             room -= len(part)
             if not room:
-                yield np.concatenate(parts)
+                yield parts[0] if len(parts) == 1 else np.concatenate(parts)
                 parts, room = [], CHUNK_ROWS
     if parts:
         yield np.concatenate(parts)
@@ -129,7 +139,6 @@ def _batch_statistics(mixture: Mixture, images: list[np.ndarray]) -> Statistics:
 
 def check_range(result: Any) -> None:
     """Refuse a result that finite descriptors have made overflow."""
-    result = np.asarray(result)
     if not np.isfinite(result).all():
         raise DataError(
             "The descriptors are too large, or too far from the background model, to compute "
