@@ -132,8 +132,8 @@ def _locate(root: Path, written: str) -> Path:
 
 
 def _box(corners: list[str], separator: str) -> Box:
-    # Where the decimal mark is a comma, the separator is a semicolon and a dot marks thousands.
-    marks = "[.,]" if separator == ";" else ","
+    # Only commas between cells show that a dot is the decimal mark, and not one of thousands.
+    marks = "," if separator == "," else "[.,]"
     for text in corners:
         if not re.fullmatch(r"[+-]?\d*[.,]?\d+([eE][+-]?\d\d?)?", text):
             raise ValueError(f"the box needs four numbers, but has {text!r}")

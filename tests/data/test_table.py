@@ -85,6 +85,7 @@ def test_says_what_it_passed_over_and_what_looks_wrong(table):
         ("path,label,x0,y0\na/1.jpg,gull,1,2", "part of a box"),
         ("path,label,x0,y0,x1,y1\na/1.jpg,gull,1,2,nan,4", "four numbers"),
         ("path;label;x0;y0;x1;y1\na/1.jpg;gull;1;2;1.300;4", "thousands"),
+        ("path|label|x0|y0|x1|y1\na/1.jpg|gull|1.100|2|1.300|4", "thousands"),
         ("path,label,x0,y0,x1,y1\na/1.jpg,gull,50,50,20,20", "bottom right"),
         ("path,label,x0,y0,x1,y1\na/1.jpg,gull,0.1,0.1,0.9,1", "fractions"),
     ],
