@@ -66,7 +66,7 @@ class CoOccurrenceBlock(keras.layers.Layer):
         )
         self.max_offset = self.cooccurrence.max_offset
         self.data_format = self.cooccurrence.data_format
-        self.convolution = keras.layers.Conv2D(
+        self.convolution = _PointwiseConv2D(
             filters,
             kernel_size=1,
             activation=activation,
@@ -115,6 +115,18 @@ class CoOccurrenceBlock(keras.layers.Layer):
             "use_bias": self.convolution.use_bias,
             "data_format": self.data_format,
         }
+
+
+class _PointwiseConv2D(keras.layers.Conv2D):
+    """A 1×1 convolution as a matrix product.
+
+    TensorFlow's convolution fails on an empty batch and, on some CPUs, on channels first.
+    """
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if self.data_format == "channels_first":
+            return keras.ops.einsum("bchw,cf->bfhw", inputs, kernel[0, 0])
+        return tf.tensordot(inputs, kernel[0, 0], axes=1)
 
 
 def _gaussian(sigma: float) -> np.ndarray:

@@ -6,7 +6,7 @@ product, and their inverse transforms are a product with a table of cosines (C) 
 (S). The responses at ±dx are C ∓ S, of which the larger is C + |S|. Negative dy needs no work,
 because pair (i, j) at an offset is pair (j, i) at the opposite one.
 
-Every size is read at run time, so one trace serves all shapes.
+Every size is read at run time, so height and width may be unknown and eager calls share a trace.
 """
 
 import functools
@@ -62,11 +62,15 @@ def best_offsets(maps: tf.Tensor, max_offset: int | None = None) -> tf.Tensor:
     return tf.ensure_shape(tf.stack(offsets, axis=-1), [batch, n, n, 2])
 
 
+@tf.autograph.experimental.do_not_convert
 def _run(function: Callable, maps: tf.Tensor, max_offset: int | None) -> Any:
     # There are no FFTs in half precision.
     dtype = tf.float64 if maps.dtype == tf.float64 else tf.float32
     limit = tf.int32.max if max_offset is None else min(max_offset, tf.int32.max)
-    return _as_graph(function, dtype)(tf.cast(maps, dtype), limit)
+    # A caller's graph gets a trace of its own, in which the limit is the constant that XLA needs.
+    if tf.executing_eagerly():
+        function = _as_graph(function, dtype)
+    return function(tf.cast(maps, dtype), limit)
 
 
 @functools.cache

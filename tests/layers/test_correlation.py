@@ -1,0 +1,167 @@
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_cooc.layers.correlation import best_offsets, max_correlation
+
+
+def moved(maps, dy, dx):
+    """`maps[..., y + dy, x + dx, :]` at each (y, x), and zero outside."""
+    height, width = maps.shape[-3:-1]
+    padded = np.pad(maps, [(0, 0)] * (maps.ndim - 3) + [(height, height), (width, width), (0, 0)])
+    return padded[..., height + dy : 2 * height + dy, width + dx : 2 * width + dx, :]
+
+
+def brute_force(maps, max_offset):
+    """Try every offset in float64. Returns the values and the offsets."""
+    maps = maps.astype(np.float64)
+    reach = [s - 1 if max_offset is None else min(s - 1, max_offset) for s in maps.shape[1:3]]
+    offsets = np.array(list(itertools.product(*(range(-r, r + 1) for r in reach))))
+    responses = np.array([np.einsum("byxi,byxj->bij", maps, moved(maps, *o)) for o in offsets])
+    return responses.max(axis=0), offsets[responses.argmax(axis=0)]
+
+
+def paper_gradient(maps, offsets, upstream):
+    gradient = np.zeros(maps.shape)
+    for b, i, j in np.ndindex(upstream.shape):
+        dy, dx = offsets[b, i, j]
+        gradient[b, ..., i] += upstream[b, i, j] * moved(maps[b, ..., j, None], dy, dx)[..., 0]
+        gradient[b, ..., j] += upstream[b, i, j] * moved(maps[b, ..., i, None], -dy, -dx)[..., 0]
+    return gradient
+
+
+def values_and_gradient(maps, max_offset, upstream=None):
+    maps = tf.convert_to_tensor(maps)
+    with tf.GradientTape() as tape:
+        tape.watch(maps)
+        values = max_correlation(maps, max_offset)
+    return values, tape.gradient(values, maps, upstream)
+
+
+def assert_matches_brute_force(maps, max_offset, run=values_and_gradient):
+    expected, offsets = brute_force(maps, max_offset)
+    upstream = np.random.default_rng(0).normal(size=expected.shape).astype(maps.dtype)
+    values, gradient = run(maps, max_offset, tf.constant(upstream))
+    tolerance = 1e-12 if maps.dtype == np.float64 else 1e-5
+    assert values.dtype == gradient.dtype == maps.dtype
+    for result, wanted in [(values, expected), (gradient, paper_gradient(maps, offsets, upstream))]:
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())
+    np.testing.assert_array_equal(best_offsets(maps, max_offset), offsets)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(40))
+def test_random_shapes_offsets_and_signs(seed, dtype):
+    random = np.random.default_rng(seed)
+    maps = random.normal(size=random.integers(1, [4, 10, 10, 7]))
+    if seed % 3 == 1:
+        maps = np.abs(maps)
+    elif seed % 3 == 2:
+        # Maps of opposite signs: their best response is negative, and lies in a far corner.
+        maps = np.abs(maps) * random.choice([-1, 1], maps.shape[-1])
+    assert_matches_brute_force(maps.astype(dtype), random.choice([None, None, 0, 1, 2, 3, 5]))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 6), (6, 1), (2, 2), (3, 70)])
+@pytest.mark.parametrize("max_offset", [None, 1, 100, 2**40])
+def test_thin_maps_and_offsets_past_the_map(size, max_offset):
+    assert_matches_brute_force(np.random.default_rng(0).normal(size=(2, *size, 3)), max_offset)
+
+
+def test_a_batch_that_takes_several_unequal_steps():
+    maps = np.random.default_rng(0).normal(size=(7, 9, 12, 131))
+    expected, offsets = brute_force(maps, 2)
+    # Few pairs carry a gradient, so that the reference stays quick.
+    upstream = np.zeros(expected.shape)
+    upstream[:, -3:, -3:] = np.random.default_rng(1).normal(size=(7, 3, 3))
+    wanted = np.zeros(maps.shape)
+    wanted[..., -3:] = paper_gradient(maps[..., -3:], offsets[:, -3:, -3:], upstream[:, -3:, -3:])
+
+    values, gradient = values_and_gradient(maps, 2, tf.constant(upstream))
+
+    np.testing.assert_allclose(values, expected, atol=1e-10)
+    np.testing.assert_allclose(gradient, wanted, atol=1e-10)
+    np.testing.assert_array_equal(best_offsets(maps, 2), offsets)
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1e10])
+def test_very_small_and_large_values(scale):
+    maps = scale * np.random.default_rng(0).normal(size=(2, 5, 6, 4))
+    assert_matches_brute_force(maps.astype("float32"), None)
+
+
+@pytest.mark.parametrize("max_offset", [None, 2])
+def test_under_xla(max_offset):
+    maps = np.random.default_rng(0).normal(size=(3, 5, 7, 4)).astype("float32")
+    assert_matches_brute_force(maps, max_offset, tf.function(values_and_gradient, jit_compile=True))
+
+
+def test_gradient_matches_finite_differences():
+    maps = np.random.default_rng(0).normal(size=(1, 3, 4, 3))
+    (exact,), (numerical,) = tf.test.compute_gradient(max_correlation, [maps], delta=1e-6)
+    np.testing.assert_allclose(exact, numerical, atol=1e-6)
+
+
+def test_offset_of_a_planted_pair():
+    maps = np.zeros((1, 6, 8, 3), "float32")
+    maps[0, 4, 1, 0] = maps[0, 2, 6, 1] = 1
+    offsets = best_offsets(maps).numpy()[0]
+    assert offsets[0, 1].tolist() == [-2, 5]
+    assert offsets[1, 0].tolist() == [2, -5]
+    assert not offsets[2].any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ties_give_a_repeatable_gradient_through_a_true_maximum(seed):
+    maps = (np.random.default_rng(seed).random((3, 4, 5, 6)) < 0.2).astype("float32")
+    maps[0, ..., 0], maps[0, ..., 1], maps[1, ..., 1] = 0, 1, maps[1, ..., 0]
+    expected, _ = brute_force(maps, None)
+
+    offsets = best_offsets(maps).numpy()
+    first, second = (values_and_gradient(maps, None)[1] for _ in range(2))
+
+    for b, i, j in np.ndindex(expected.shape):
+        reached = (maps[b, ..., i] * moved(maps[b], *offsets[b, i, j])[..., j]).sum()
+        assert reached == expected[b, i, j]
+    np.testing.assert_array_equal(offsets, -offsets.swapaxes(1, 2))
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_allclose(first, paper_gradient(maps, offsets, np.ones(expected.shape)))
+
+
+def test_zero_maps_give_zeros():
+    values, gradient = values_and_gradient(tf.zeros((2, 4, 5, 3)), None)
+    assert not np.any(values) and not np.any(gradient)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_non_finite_value_spoils_only_its_own_image(bad):
+    maps = np.random.default_rng(0).normal(size=(2, 4, 5, 3)).astype("float32")
+    clean = values_and_gradient(maps, None)
+    maps[0, 1, 1, 1] = bad
+    for result, wanted in zip(values_and_gradient(maps, None), clean, strict=True):
+        assert not np.isfinite(result[0]).all()
+        np.testing.assert_array_equal(result[1], wanted[1])
+
+
+def test_empty_batch():
+    values, gradient = values_and_gradient(tf.zeros((0, 4, 5, 3)), None)
+    assert (values.shape, gradient.shape) == ((0, 3, 3), (0, 4, 5, 3))
+    assert best_offsets(tf.zeros((0, 4, 5, 3))).shape == (0, 3, 3, 2)
+
+
+def test_inference_does_not_look_for_offsets():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        maps = tf.compat.v1.placeholder(tf.float32, [None, 4, 5, 3])
+        values = max_correlation(maps)
+        gradient = tf.gradients(values, maps)
+
+        def operations_run(target):
+            metadata = tf.compat.v1.RunMetadata()
+            options = tf.compat.v1.RunOptions(output_partition_graphs=True)
+            session.run(target, {maps: np.ones((1, 4, 5, 3))}, options, metadata)
+            return {node.op for graph in metadata.partition_graphs for node in graph.node}
+
+        assert "GatherV2" not in operations_run(values)
+        assert {"RFFT", "GatherV2"} <= operations_run(gradient)
