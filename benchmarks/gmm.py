@@ -2,8 +2,9 @@
 
     python benchmarks/gmm.py [--bob PYTHON]
 
-PYTHON is the interpreter of an environment with bob.learn.em==3.3.1 and scikit-learn==1.5.2. Each
-contender runs in a process of its own, on the same synthetic descriptors and from the same start.
+PYTHON is the interpreter of an environment with bob.learn.em==3.3.1, scikit-learn==1.5.2 and
+setuptools<81. Each contender runs in a process of its own, on the same synthetic descriptors and
+from the same start.
 Working memory is the rise in peak resident memory over the first call, which needs Linux.
 """
 
@@ -59,12 +60,13 @@ def clock(function, repeats=1):
     return result, min(seconds)
 
 
-def first_and_best(function):
-    """Return the result, and the first call's time and memory with the best of three calls."""
+def first_and_best(function, calls=3):
+    """Return the result, and the first call's time and memory with the best time of all."""
     before = megabytes("VmRSS")
     result, first = clock(function)
     memory = megabytes("VmHWM") - before
-    return result, {"first": first, "best": min(first, clock(function, 2)[1]), "memory": memory}
+    _, later = clock(function, calls - 1)
+    return result, {"first": first, "best": min(first, later), "memory": memory}
 
 
 def our_ubm(problem, steps):
@@ -177,7 +179,7 @@ class Repeated:
 def run_whole(problem, times):
     X, y = Repeated(problem["images"], times), np.tile(problem["labels"], times)
     model = our_isv(problem, 10).set_params(ubm=our_ubm(problem, EM_STEPS))
-    return first_and_best(lambda: model.fit(X, y).predict(X))[1]
+    return first_and_best(lambda: model.fit(X, y).predict(X), calls=2)[1]
 
 
 CONTENDERS = {
@@ -225,7 +227,7 @@ def compare(folder, bob):
 
     once, tenfold = run("once"), run("tenfold")
     print(f"UBM, ISV, enrolment and prediction: {IMAGES} images, {10 * IMAGES}")
-    row("best of three", once["best"], tenfold["best"])
+    row("best of two", once["best"], tenfold["best"])
     row("working memory", once["memory"], tenfold["memory"], "MB")
 
     if bob:

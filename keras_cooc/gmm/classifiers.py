@@ -16,6 +16,7 @@ from keras_cooc.gmm import enrolment, isv, scoring, sessions, streams
 from keras_cooc.gmm.checks import check_integer, check_labels, check_positive, check_start
 from keras_cooc.gmm.mixture import Mixture, Statistics
 from keras_cooc.gmm.ubm import UBM
+from keras_cooc.progress import progress
 
 _DEFAULT_RANK = 16
 _START_SCALE = 0.1
@@ -122,7 +123,11 @@ class _OffsetClassifier(ClassifierMixin, BaseEstimator, ABC):
         return tags
 
     def _statistics(self, X: Any) -> Iterator[Statistics]:
-        return streams.image_statistics(Mixture(self.weights_, self.means_, self.variances_), X)
+        mixture = Mixture(self.weights_, self.means_, self.variances_)
+        with progress("Summing up descriptors", len(X)) as advance:
+            for batch in streams.image_statistics(mixture, X):
+                yield batch
+                advance(len(batch.counts))
 
     def _class_scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -22,6 +22,7 @@ from keras_cooc.gmm.mixture import Mixture, Quadratic, moments, quadratic
 _LEAST_COUNT = 1e-6
 _SAMPLE_PER_COMPONENT = 32
 _LEAST_SAMPLE = 8192
+_PIECES = 4
 
 
 class Expectation(NamedTuple):
@@ -36,8 +37,13 @@ class Expectation(NamedTuple):
 
 def accumulate(totals: Any, form: Quadratic, chunk: tf.Tensor) -> Any:
     """Add a chunk's `moments` to running totals, whose float64 suits any number of chunks."""
-    parts = moments(form, chunk)
-    return tuple(a + tf.cast(b, tf.float64) for a, b in zip(totals, parts, strict=True))
+    # Independent pieces let one's softmax run beside another's matrix product.
+    sizes = (tf.shape(chunk)[0] + tf.range(_PIECES)) // _PIECES
+    pieces = [moments(form, piece) for piece in tf.split(chunk, sizes, num=_PIECES)]
+    return tuple(
+        total + tf.cast(tf.add_n(parts), tf.float64)
+        for total, *parts in zip(totals, *pieces, strict=True)
+    )
 
 
 _accumulate = tf.function(accumulate, autograph=False, reduce_retracing=True)

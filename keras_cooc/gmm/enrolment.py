@@ -20,8 +20,10 @@ _enrolled_offsets = streams.traced(sessions.enrolled_offsets)
 
 
 class Enrolment(NamedTuple):
-    """Whitened `offsets` (classes, components, dim), and the `counts` (rows, components) behind
-    them, with the class number of each row in `labels`."""
+    """Whitened `offsets` (classes, components, dim) and what lies behind them.
+
+    `counts` is (rows, components), and `labels` gives the class number of each row.
+    """
 
     offsets: np.ndarray
     counts: np.ndarray

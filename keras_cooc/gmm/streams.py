@@ -11,8 +11,8 @@ from sklearn.utils import check_array
 from keras_cooc.errors import DataError
 from keras_cooc.gmm.mixture import Mixture, Statistics, statistics
 
-# Descriptors in one matrix product: enough to run at full speed, few enough to stay in cache.
-CHUNK_ROWS = 4096
+# Descriptors in one call: enough to hide Python's part, at 16 MB of float32 for 512 components.
+CHUNK_ROWS = 8192
 # First-order statistics in one batch of images: 16 MB in float32.
 _BATCH_VALUES = 2**22
 _BATCH_IMAGES = 256

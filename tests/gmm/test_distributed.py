@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import numpy as np
 
 # Five chunks on one worker, and three and two on two, so that some replicas run out first.
-IMAGES = np.random.default_rng(0).normal(size=(7, 2600, 3)) + np.arange(7)[:, None, None]
+IMAGES = np.random.default_rng(0).normal(size=(7, 5200, 3)) + np.arange(7)[:, None, None]
 
 
 class Noting:
@@ -84,7 +84,7 @@ def launch(*settings):
 
 def test_two_logical_devices_share_the_descriptors():
     (report,) = launch({})
-    np.testing.assert_allclose(report["counts"], [7 * 2600 - 8192, 8192])
+    np.testing.assert_allclose(report["counts"], [7 * 5200 - 2 * 8192, 2 * 8192])
 
 
 def test_two_workers_read_their_own_images_and_adopt_the_first_ones_start():
