@@ -1,6 +1,22 @@
 """Tell look-alike classes apart with co-occurrence features and local-feature models."""
 
-from keras_cooc.layers.block import CoOccurrenceBlock
-from keras_cooc.layers.cooccurrence import CoOccurrence
+from keras_cooc import gmm
+from keras_cooc.api import enroll, evaluate, fit, load
+from keras_cooc.classifier import Classifier, Prediction
+from keras_cooc.errors import CoocError
+from keras_cooc.layers import CoOccurrence, CoOccurrenceBlock
+from keras_cooc.reports.metrics import Evaluation
 
-__all__ = ["CoOccurrence", "CoOccurrenceBlock"]
+__all__ = [
+    "Classifier",
+    "CoOccurrence",
+    "CoOccurrenceBlock",
+    "CoocError",
+    "Evaluation",
+    "Prediction",
+    "enroll",
+    "evaluate",
+    "fit",
+    "gmm",
+    "load",
+]

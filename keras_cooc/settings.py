@@ -88,7 +88,7 @@ class Settings:
     training: Training = Training()
 
 
-GROUPS = {part.name: type(part.default) for part in fields(Settings) if not part.metadata}
+GROUPS: dict[str, Any] = {part.name: part.type for part in fields(Settings) if not part.metadata}
 OPTIONS = {
     setting.name: setting
     for group in (Settings, *GROUPS.values())

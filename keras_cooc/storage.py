@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +12,16 @@ import platformdirs
 def cache_folder() -> Path:
     """Return our folder in the user's cache, which follows `XDG_CACHE_HOME`."""
     return platformdirs.user_cache_path("keras-cooc", appauthor=False)
+
+
+def folder_size(folder: Path) -> int:
+    """Return the bytes in all files below `folder`, which another process may be changing."""
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).stat().st_size
+    return size
 
 
 @contextmanager

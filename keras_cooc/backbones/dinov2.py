@@ -17,7 +17,7 @@ ATTENTIVE_BLOCKS = 2
 
 
 def build(view: View, weights: Path | None) -> Backbone:
-    """Tap the patch tokens of the last blocks, each after the final normalisation."""
+    """Tap the last blocks, after the final normalisation. `pooled` joins their class tokens."""
     import keras_hub
 
     network = keras_hub.models.Backbone.from_preset(str(weights))
@@ -59,7 +59,8 @@ def _top(blocks: list[keras.Layer], norm: keras.Layer, shape: tuple, taps: int) 
     gate = keras.layers.Average()(
         [_attention(blocks[at], states[at - 1]) for at in range(-ATTENTIVE_BLOCKS, 0)]
     )
-    return keras.Model(states[0], {**outputs, "pooled": tapped[-1][:, 0], "gate": gate}, name="top")
+    pooled = keras.ops.concatenate([tokens[:, 0] for tokens in tapped], axis=1)
+    return keras.Model(states[0], {**outputs, "pooled": pooled, "gate": gate}, name="top")
 
 
 def _attention(block: keras.Layer, tokens: keras.KerasTensor) -> keras.KerasTensor:

@@ -1,1 +1,17 @@
-"""Every layer that a saved model holds."""
+"""Every layer that a saved model holds. Importing them registers them with Keras."""
+
+from keras_cooc.layers.attention import ClassAttention
+from keras_cooc.layers.block import CoOccurrenceBlock
+from keras_cooc.layers.cooccurrence import CoOccurrence
+from keras_cooc.layers.scores import CosineScores, Decision
+from keras_cooc.layers.windows import SubjectWindow, Zoom
+
+__all__ = [
+    "ClassAttention",
+    "CoOccurrence",
+    "CoOccurrenceBlock",
+    "CosineScores",
+    "Decision",
+    "SubjectWindow",
+    "Zoom",
+]

@@ -7,6 +7,17 @@ import keras
 import tensorflow as tf
 
 
+def _ordinary(tokens: tf.Tensor) -> tf.Tensor:
+    """Weigh each token from 1, up to twice the typical length, down to 0 from three times.
+
+    Larger transformers use a few background tokens as scratch space. These grow very long, and
+    draw up to half of the attention.
+    """
+    log_lengths = tf.math.log(tf.reduce_sum(tf.square(tokens), -1) + 1e-12) / 2
+    ratios = tf.exp(log_lengths - tf.reduce_mean(log_lengths, 1, keepdims=True))
+    return tf.clip_by_value(3 - ratios, 0, 1)
+
+
 @keras.saving.register_keras_serializable(package="keras_cooc")
 class ClassAttention(keras.layers.Layer):
     """Map tokens (batch, 1 + side², width) to the first one's attention (batch, side, side).
@@ -35,7 +46,7 @@ class ClassAttention(keras.layers.Layer):
         # bias adds the same to each logit, so the softmax drops it.
         probe = tf.einsum("bhd,whd->bhw", query, self.key_kernel) / math.sqrt(query.shape[-1])
         shares = tf.nn.softmax(tf.matmul(probe, normed, transpose_b=True))
-        patches = tf.reduce_mean(shares[:, :, 1:], axis=1)
+        patches = tf.reduce_mean(shares[:, :, 1:], axis=1) * _ordinary(tokens[:, 1:])
         patches /= tf.reduce_mean(patches, axis=1, keepdims=True)
         return tf.reshape(patches, (-1, *self.compute_output_shape(tokens.shape)[1:]))
 

@@ -1,1 +1,33 @@
-"""The ways from labelled photos to a classifier."""
+"""The ways from cached features to a classifier's head."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import keras
+
+from keras_cooc.backbones import Backbone
+from keras_cooc.classifier import Head
+from keras_cooc.engine import Arrays
+from keras_cooc.methods import cooccurrence, linear
+from keras_cooc.methods.job import Job
+from keras_cooc.settings import Settings
+
+
+class Method(Protocol):
+    """What each method's module defines."""
+
+    @property
+    def ENROLS_FROM(self) -> tuple[str, ...]:
+        """The classifier's outputs that `enroll` needs for each photo."""
+
+    def extractor(self, backbone: Backbone, settings: Settings) -> keras.Model:
+        """Return the model from pixels to the features to cache, `pooled` among them."""
+
+    def fit(self, job: Job) -> Head:
+        """Learn from the cached features."""
+
+    def enroll(self, head: Head, photos: Iterable[Arrays], names: list[str]) -> Head:
+        """Return a head in which each photo has joined the class that it names."""
+
+
+METHODS: dict[str, Method] = {"cooc": cooccurrence, "linear": linear}

@@ -34,7 +34,7 @@ def test_matches_pytorch_before_and_after_saving(name, shared, tmp_path):
         assert_close(last.mean((0, 1)), reference[f"{key}_mean"])
         assert_close(last[0, 1], reference[f"{key}_corner"])
         pooled = next(f"{key}_{k}" for k in ("cls", "fc6", "mean") if f"{key}_{k}" in reference)
-        assert_close(features["pooled"][0], reference[pooled])
+        assert_close(features["pooled"][0, -len(reference[pooled]) :], reference[pooled])
 
 
 def test_resnet152_has_the_taps_and_preprocessing_of_keras(random_resnet152):

@@ -1,0 +1,299 @@
+"""The fitted classifier: predict, embed, save and load."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+import safetensors.numpy
+import tensorflow as tf
+
+from keras_cooc import pixels
+from keras_cooc.engine import BATCH, MANY_PHOTOS, Arrays, Engine
+from keras_cooc.errors import ModelError, PhotoError, SettingsError
+from keras_cooc.layers import Decision
+from keras_cooc.pixels import Photo, Photos, gather
+from keras_cooc.progress import progress
+from keras_cooc.settings import TOP, Settings, flatten, resolve
+from keras_cooc.storage import staged
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.keras"
+RECORD_FILE = "record.json"
+STATISTICS_FILE = "statistics.safetensors"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one photo.
+
+    Attributes:
+        path: The photo's file, or None for an array.
+        labels: The likeliest classes, best first.
+        probabilities: Theirs, calibrated.
+        doubtful: Whether the photo fits even its best class badly, as an unlisted one would.
+        error: Why the photo could not be read, in which case there are no labels.
+    """
+
+    path: str | None
+    labels: list[str]
+    probabilities: list[float]
+    doubtful: bool
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a method learns: all that follows the backbone.
+
+    Attributes:
+        classes: The names of the scores' columns.
+        encoder: From named features to `embedding`, and whatever the scorer or `explain` needs.
+        scorer: From some of the encoder's outputs, by name, to scores (batch, classes).
+        decision: From scores to probabilities and doubt.
+        statistics: What `enroll` needs in place of the training photos.
+    """
+
+    classes: list[str]
+    encoder: keras.Model
+    scorer: keras.Model
+    decision: Decision
+    statistics: Arrays
+
+    def model(self) -> keras.Model:
+        """Return the three parts as one model, from named features to named outputs."""
+        features = named_inputs({name: x.shape[1:] for name, x in self.encoder.input.items()})
+        encoded = self.encoder(features)
+        scores = _call(self.scorer, encoded)
+        outputs = {**encoded, "scores": scores, **self.decision(scores)}
+        return keras.Model(features, outputs, name="head")
+
+
+@dataclass
+class Record:
+    """How a classifier came to be; saved as JSON beside it."""
+
+    settings: Settings
+    data: str = ""
+    weights: str = ""
+    figures: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Classifier:
+    """A Keras model from photos to classes, as `keras_cooc.fit` and `keras_cooc.load` give it.
+
+    Attributes:
+        model: From RGB pixels in 0–255, (batch, side, side, 3), to `probabilities`, `doubtful`,
+            `scores`, `embedding`, and what `explain` draws. `pixels.resize` prepares its input.
+        backbone: Its first part, from pixels to named features.
+        head: Its second part.
+        record: The settings and the figures of the fit.
+        learned: The digests of the photos that it learned from.
+    """
+
+    def __init__(
+        self, backbone: keras.Model, head: Head, record: Record, learned: Iterable[str]
+    ) -> None:
+        self.backbone, self.head, self.record = backbone, head, record
+        self.learned = frozenset(learned)
+        self._head_model = head.model()
+        self._engines: dict[tuple[bool, bool], Engine] = {}
+        self._graphs: dict[tuple[str, ...], Any] = {}
+        self._model: keras.Model | None = None
+
+    def __repr__(self) -> str:
+        method, backbone = self.record.settings.method, self.record.settings.view.backbone
+        return f"<Classifier: {method} on {backbone}, {len(self.classes)} classes>"
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the order of the model's outputs."""
+        return self.head.classes
+
+    @property
+    def side(self) -> int:
+        """The side of the model's input, in pixels."""
+        return self.backbone.input.shape[1]
+
+    @property
+    def model(self) -> keras.Model:
+        if self._model is None:
+            square = keras.Input((self.side, self.side, 3), name="pixels")
+            features = self.backbone(square)
+            window = {name: x for name, x in features.items() if name == "window"}
+            outputs = {**window, **_call(self._head_model, features)}
+            self._model = keras.Model(square, outputs, name="classifier")
+        return self._model
+
+    def predict(self, photos: Photos, top: int = TOP) -> list[Prediction]:
+        """Return the `top` classes of each photo: paths, folders, or RGB arrays in 0–255.
+
+        A photo that cannot be read keeps its place, with an `error`.
+        """
+        return list(self.stream(photos, top))
+
+    def stream(self, photos: Photos, top: int = TOP) -> Iterator[Prediction]:
+        """Like `predict`, but yield each answer as soon as it is known."""
+        if top < 1:
+            raise SettingsError(f"top must be at least 1; got {top}.")
+        photos = gather(photos)
+        results = self.run(photos, ["probabilities", "doubtful"])
+        for photo, result in zip(photos, results, strict=True):
+            path = None if isinstance(photo, np.ndarray) else str(getattr(photo, "path", photo))
+            if isinstance(result, PhotoError):
+                yield Prediction(path, [], [], doubtful=True, error=str(result))
+            else:
+                best = np.argsort(-result["probabilities"], kind="stable")[:top]
+                labels = [self.classes[index] for index in best]
+                probabilities = result["probabilities"][best].tolist()
+                yield Prediction(path, labels, probabilities, bool(result["doubtful"]))
+
+    def embed(self, photos: Photos) -> np.ndarray:
+        """Return each photo's feature vector, (photos, size). Raises `PhotoError` on a bad one."""
+        photos = gather(photos)
+        size = self.head.encoder.output["embedding"].shape[1]
+        embeddings = np.empty((len(photos), size), np.float32)
+        for row, result in enumerate(self.run(photos, ["embedding"])):
+            if isinstance(result, PhotoError):
+                raise result
+            embeddings[row] = result["embedding"]
+        return embeddings
+
+    def run(self, photos: Sequence[Photo], names: Iterable[str]) -> Iterator[Arrays | PhotoError]:
+        """Yield the named outputs of `model` for each photo in turn, or why it cannot be read."""
+        engine = self._engine(len(photos))
+        outputs = self._outputs(tuple(names), engine.eager)
+
+        def load(photo: Photo) -> np.ndarray | PhotoError:
+            try:
+                return pixels.load(photo, self.side)
+            except PhotoError as error:
+                return error
+
+        def answer(batch: list[np.ndarray | PhotoError]) -> list[Arrays | PhotoError]:
+            squares = [square for square in batch if isinstance(square, np.ndarray)]
+            arrays = outputs(engine(np.stack(squares))) if squares else {}
+            arrays = {name: np.asarray(value) for name, value in arrays.items()}
+            rows = (
+                dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)
+            )
+            return [each if isinstance(each, PhotoError) else next(rows) for each in batch]
+
+        batches = pixels.batched(pixels.map_ahead(load, photos), BATCH)
+        with progress("Looking at the photos", len(photos)) as advance:
+            for answers in pixels.map_ahead(answer, batches, threads=2):
+                advance(len(answers))
+                yield from answers
+
+    def _engine(self, photos: int) -> Engine:
+        kind = (photos <= BATCH, photos >= MANY_PHOTOS)
+        if kind not in self._engines:
+            self._engines[kind] = Engine(self.backbone, photos)
+        return self._engines[kind]
+
+    def _outputs(self, names: tuple[str, ...], eager: bool) -> Any:
+        def outputs(features: Arrays) -> dict[str, tf.Tensor]:
+            everything = {**features, **_call(self._head_model, features)}
+            return {name: everything[name] for name in names}
+
+        if eager:
+            return outputs
+        if names not in self._graphs:
+            specs = {name: tf.TensorSpec(x.shape) for name, x in self.backbone.output.items()}
+            self._graphs[names] = tf.function(outputs, input_signature=[specs], autograph=False)
+        return self._graphs[names]
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model to a new or empty folder, whole or not at all, and return the folder."""
+        folder = require_vacant(path)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "classes": self.classes,
+            **asdict(self.record),
+            "settings": flatten(self.record.settings),
+        }
+        learned = np.frombuffer(" ".join(sorted(self.learned)).encode(), np.uint8)
+        statistics = {name: np.array(x, order="C") for name, x in self.head.statistics.items()}
+        try:
+            with staged(folder) as draft:
+                draft.mkdir()
+                self.model.save(draft / MODEL_FILE)
+                (draft / RECORD_FILE).write_text(json.dumps(record, indent=1) + "\n")
+                arrays = safetensors.numpy.save({**statistics, "learned": learned})
+                (draft / STATISTICS_FILE).write_bytes(arrays)
+        except OSError as error:
+            raise ModelError(f"Cannot write {folder}: {error.strerror or error}.") from error
+        return folder
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a folder that `save` wrote. No code from it is run."""
+        folder = Path(path)
+        if not (folder / RECORD_FILE).is_file():
+            why = f"it has no {RECORD_FILE}" if folder.is_dir() else "there is no such folder"
+            raise ModelError(f"{folder} is not a model made by `keras-cooc fit`: {why}.")
+        file = folder / RECORD_FILE
+        try:
+            saved = json.loads(file.read_bytes())
+            if (version := saved.pop("format_version")) > FORMAT_VERSION:
+                raise ModelError(
+                    f"{folder} has format version {version}, and this keras-cooc reads up to "
+                    f"{FORMAT_VERSION}. Upgrade keras-cooc."
+                )
+            classes = saved.pop("classes")
+            record = Record(**{**saved, "settings": resolve(**saved["settings"])})
+
+            file = folder / STATISTICS_FILE
+            statistics = safetensors.numpy.load_file(file)
+            learned = statistics.pop("learned").tobytes().decode().split()
+
+            file = folder / MODEL_FILE
+            _check_archive(file)
+            model = keras.saving.load_model(file.resolve(), compile=False, safe_mode=True)
+            parts = model.get_layer("head").layers[-3:]
+            if model.output["scores"].shape[1] != len(classes):
+                raise ValueError(f"it does not have the {len(classes)} classes of {RECORD_FILE}")
+        except ModelError:
+            raise
+        except Exception as error:  # each reader meets damage with errors of its own
+            reason = str(error).strip().splitlines()[0][:200]
+            raise ModelError(f"{file} is missing or damaged: {reason}") from error
+        encoder, scorer, decision = parts
+        head = Head(classes, encoder, scorer, decision, statistics)
+        classifier = cls(model.get_layer("backbone"), head, record, learned)
+        classifier._model = model
+        return classifier
+
+
+def _check_archive(file: Path) -> None:
+    # Keras reads the weights out of order, which skips the archive's own checksums.
+    with zipfile.ZipFile(file) as archive:
+        if damaged := archive.testzip():
+            raise ValueError(f"the checksum of {damaged} is wrong")
+
+
+def require_vacant(path: str | os.PathLike[str]) -> Path:
+    """Return `path` if a model can be saved there without destroying anything."""
+    folder = Path(path).resolve() if Path(path).exists() else Path(path)
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise ModelError(f"{path} already exists. Choose another name, or remove it yourself.")
+    parent = next(each for each in folder.absolute().parents if each.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise ModelError(f"Cannot write {path}: {parent} is not a folder that you can write to.")
+    return folder
+
+
+def named_inputs(shapes: Mapping[str, tuple]) -> dict[str, keras.KerasTensor]:
+    """Return a Keras input for each named shape."""
+    return {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+
+
+def _call(model: keras.Model, tensors: Mapping[str, Any]) -> Any:
+    """Call `model` on those of the named `tensors` that it takes."""
+    return model({name: tensors[name] for name in model.input})

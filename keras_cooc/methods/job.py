@@ -1,0 +1,68 @@
+"""What every method is given."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_cooc.backbones import Backbone
+from keras_cooc.data import folds, hold_out
+from keras_cooc.settings import Settings
+from keras_cooc.training.features import Features
+
+VALIDATION_SHARE = 0.15
+FOLDS = 5
+
+
+@dataclass
+class Job:
+    """One fit. No test photo is in it.
+
+    Attributes:
+        settings: What to fit.
+        backbone: The frozen network.
+        features: Those of the training and validation photos, mirror images included.
+        checkpoints: A folder that only this very job uses, and finds again after a crash.
+        enrolment: If given, the final classes are those of these photos alone, and `features`
+            serves only to learn what all classes share.
+        history: Each gradient stage adds a row for each of its epochs.
+    """
+
+    settings: Settings
+    backbone: Backbone
+    features: Features
+    checkpoints: Path
+    enrolment: Features | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @cached_property
+    def validation(self) -> np.ndarray:
+        """Whether each row is for validation: by the data's own split, or else by a seeded one."""
+        photos = list(dict.fromkeys(self.features.examples))
+        held = {photo for photo in photos if photo.split == "val"}
+        held = held or set(hold_out(photos, VALIDATION_SHARE, self.settings.seed)[1])
+        return np.array([example in held for example in self.features.examples])
+
+    def held_out(self, cross_validate: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return pairs of rows to learn from and rows to score.
+
+        Cross-validation uses every photo, but is fair only to what has not yet learned from the
+        labels; otherwise there is one pair, split by `validation`. A photo and its mirror image
+        are on the same side. Only photos of classes that are left to learn from are scored.
+        """
+        if cross_validate:
+            photos = list(dict.fromkeys(self.features.examples))
+            fold_of = dict(zip(photos, folds(photos, FOLDS, self.settings.seed), strict=True))
+            rows = np.array([fold_of[example] for example in self.features.examples])
+            masks = [rows == fold for fold in range(FOLDS)]
+        else:
+            masks = [self.validation]
+        labels = self.features.labels
+        plain = np.array([not shot.mirrored for shot in self.features.shots])
+        pairs = [
+            (np.flatnonzero(~held), np.flatnonzero(held & plain & np.isin(labels, labels[~held])))
+            for held in masks
+        ]
+        return [(learn, score) for learn, score in pairs if len(score)]

@@ -1,0 +1,76 @@
+"""From photos to the square of pixels that a model takes."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from keras_cooc.data import Example, find_photos, read_photo
+
+Photo = str | os.PathLike | np.ndarray | Example
+Photos = Photo | Iterable[Photo]
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def gather(photos: Photos) -> list[Photo]:
+    """List one photo or many, with each folder's photos in its place."""
+    single = isinstance(photos, str | os.PathLike | Example) or getattr(photos, "ndim", 0) in (2, 3)
+    given: Any = [photos] if single else photos
+    found: list[Photo] = []
+    for photo in given:
+        if isinstance(photo, str | os.PathLike) and Path(photo).is_dir():
+            found += find_photos([photo])
+        else:
+            found.append(photo if isinstance(photo, Photo) else np.asarray(photo))
+    return found
+
+
+def resize(photo: tf.Tensor, side: int) -> tf.Tensor:
+    """Stretch a whole photo (h, w, 3) to float32 (side, side, 3), in training and in serving.
+
+    No edge is cut off, so a point lies at the same fractions of the height and width in both.
+    """
+    return tf.clip_by_value(tf.image.resize(photo, (side, side), "bicubic", antialias=True), 0, 255)
+
+
+def read(photo: Photo, min_side: int) -> np.ndarray:
+    """Return a photo upright and in its own proportions; an example is cropped to its box."""
+    if isinstance(photo, Example):
+        return read_photo(photo.path, min_side, photo.box)
+    return read_photo(photo, min_side)
+
+
+def load(photo: Photo, side: int) -> np.ndarray:
+    """Read a photo and resize it."""
+    with tf.device("CPU"):
+        return resize(read(photo, side), side).numpy()
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yield lists of `size` items; the last may be shorter."""
+    items = iter(items)
+    while batch := list(itertools.islice(items, size)):
+        yield batch
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
+    """Like `map`, but threads work a bounded way ahead. 0 threads means one for each core."""
+    threads = threads or min(os.cpu_count() or 1, 16)
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

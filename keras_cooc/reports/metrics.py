@@ -1,0 +1,113 @@
+"""How well a classifier did on labelled photos."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from keras_cooc.data import Example
+
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """A classifier's answers for labelled photos, and the figures that follow from them.
+
+    Attributes:
+        classes: The classifier's class names.
+        examples: The photos that were scored.
+        probabilities: (photos, classes).
+        doubtful: Whether each photo was flagged.
+        unreadable: For each photo that could not be read, a sentence that names it.
+        notes: Sentences on other photos left out, and on duplicates.
+    """
+
+    classes: list[str]
+    examples: list[Example]
+    probabilities: np.ndarray
+    doubtful: np.ndarray
+    unreadable: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: top-1 {self.top1:.1%} on {self.images} photos>"
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """Each photo's true class, as an index into `classes`."""
+        index = {name: at for at, name in enumerate(self.classes)}
+        return np.array([index[example.label] for example in self.examples])
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """The place of each photo's true class, from 1, in the order that `predict` gives."""
+        order = np.argsort(-self.probabilities, axis=1, kind="stable")
+        return (order == self.labels[:, None]).argmax(1) + 1
+
+    def rank_accuracy(self, n: int) -> float:
+        """Return the share of photos whose true class is among the `n` likeliest."""
+        return float((self.ranks <= n).mean())
+
+    @property
+    def images(self) -> int:
+        return len(self.examples)
+
+    @property
+    def top1(self) -> float:
+        return self.rank_accuracy(1)
+
+    @property
+    def top5(self) -> float:
+        return self.rank_accuracy(5)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for `top1`."""
+        n, p, z = self.images, self.top1, 1.959964
+        middle = (p + z * z / (2 * n)) / (1 + z * z / n)
+        half = z * (p * (1 - p) / n + z * z / (4 * n * n)) ** 0.5 / (1 + z * z / n)
+        return max(0.0, middle - half), min(1.0, middle + half)
+
+    @cached_property
+    def per_class(self) -> dict[str, tuple[int, int]]:
+        """For each class that has photos here: how many were right, and how many there are."""
+        totals = np.bincount(self.labels, minlength=len(self.classes))
+        right = np.bincount(self.labels[self.ranks == 1], minlength=len(self.classes))
+        return {self.classes[at]: (int(right[at]), int(totals[at])) for at in totals.nonzero()[0]}
+
+    @property
+    def mean_per_class(self) -> float:
+        """The accuracy when every class counts the same, whatever its size."""
+        return float(np.mean([right / total for right, total in self.per_class.values()]))
+
+    @cached_property
+    def reliability(self) -> list[tuple[int, float, float]]:
+        """For each equal-width bin of top probability in use: photos, their mean, and accuracy."""
+        confidence = self.probabilities.max(1)
+        bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+        return [
+            (int(rows.sum()), float(confidence[rows].mean()), float((self.ranks[rows] == 1).mean()))
+            for rows in (bins == each for each in np.unique(bins))
+        ]
+
+    @property
+    def calibration_error(self) -> float:
+        """The expected calibration error."""
+        return sum(n * abs(said - right) for n, said, right in self.reliability) / self.images
+
+    def figures(self) -> dict[str, Any]:
+        """Return the figures as plain values, ready for JSON."""
+        return {
+            "images": self.images,
+            "top1": self.top1,
+            "top5": self.top5,
+            "top1_interval": list(self.interval),
+            "mean_per_class": self.mean_per_class,
+            "calibration_error": self.calibration_error,
+            "doubtful": float(self.doubtful.mean()),
+            "unreadable": len(self.unreadable),
+            "rank_n": [self.rank_accuracy(n + 1) for n in range(min(len(self.classes), 20))],
+            "per_class": {name: right / total for name, (right, total) in self.per_class.items()},
+        }

@@ -1,0 +1,64 @@
+"""Choosing the softmax's temperature and the threshold of doubt, on photos held out of a fit."""
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from keras_cooc.layers import Decision
+
+# The share of held-out photos to flag. Users are promised a tenth at most; this leaves a margin.
+DOUBTED_SHARE = 0.07
+# A class's typical score leans on the mean of all classes with the weight of this many photos.
+_PRIOR_PHOTOS = 3
+
+
+def temperature(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Return the scale that best turns held-out `scores` into probabilities, and its log loss.
+
+    The targets are softened by half an error in all, as in Platt scaling: a few photos that
+    happen to be all right do not prove certainty.
+    """
+    count, classes = scores.shape
+    spread = scores.std(axis=1).mean() + 1e-12
+    softening = 0.5 / (count + 1)
+    targets = np.full(scores.shape, softening / (classes - 1))
+    targets[np.arange(count), labels] = 1 - softening
+
+    def loss(log_scale: float) -> float:
+        return -(targets * log_softmax(scores * (np.exp(log_scale) / spread), 1)).sum() / count
+
+    best = minimize_scalar(loss, bounds=(-4, 5), method="bounded")
+    return float(np.exp(best.x) / spread), float(best.fun)
+
+
+def calibrate(held: np.ndarray, labels: np.ndarray, class_scores: np.ndarray) -> Decision:
+    """Return the decision layer for a scorer.
+
+    Args:
+        held: Scores (photos, classes) of photos that the scorer had not learned from.
+        labels: Their classes.
+        class_scores: Scores of some training photos. With one photo a class nothing can be held
+            out; these then set a cautious scale, and no photo is ever flagged.
+    """
+    classes = class_scores.shape[1]
+    if not len(held):
+        lead = (class_scores.max(1) - class_scores.mean(1)).mean() + 1e-12
+        return Decision(float(2 * np.log(classes + 1) / lead), [1.0] * classes, None)
+
+    best, winners = held.max(1) - held.mean(1) + 1e-12, held.argmax(1)
+    totals = np.bincount(winners, best, classes) + _PRIOR_PHOTOS * best.mean()
+    typical = totals / (np.bincount(winners, minlength=classes) + _PRIOR_PHOTOS)
+    scale = temperature(held, labels)[0]
+    confidence = Decision(scale, typical.tolist(), None).confidence(held.astype(np.float32))
+    return Decision(scale, typical.tolist(), float(np.quantile(confidence, DOUBTED_SHARE)))
+
+
+def extend(decision: Decision, old: list[str], new: list[str]) -> Decision:
+    """Return `decision` for another list of classes.
+
+    A class that it has not met gets the lower quartile of the typical scores, since a class
+    learned from few photos fits its members less well.
+    """
+    known = dict(zip(old, decision.typical, strict=True))
+    usual = float(np.quantile(decision.typical, 0.25))
+    return Decision(decision.scale, [known.get(name, usual) for name in new], decision.threshold)

@@ -1,0 +1,145 @@
+"""The frozen backbone's features of a set of photos, computed once and read back in batches."""
+
+import copy
+import logging
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_cooc import pixels
+from keras_cooc.data import Example
+from keras_cooc.engine import BATCH, Arrays, Engine
+from keras_cooc.progress import progress
+from keras_cooc.training.cache import FeatureCache, fingerprint
+
+logger = logging.getLogger(__name__)
+
+_HALF_MAX = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A photo as it is, or its mirror image: the one augmentation that a cache can hold whole."""
+
+    example: Example
+    mirrored: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.example.digest}{'-mirrored' * self.mirrored}"
+
+    def load(self, side: int) -> np.ndarray:
+        square = pixels.load(self.example, side)
+        return square[:, ::-1] if self.mirrored else square
+
+
+class Features:
+    """The features of `shots`, which are in the cache as far as its budget allows.
+
+    Args:
+        backbone: A model from pixels to a dict of features.
+        shots: The photos, with their digests.
+        name: Begins the name of the cache's folder.
+        details: Whatever changes the features and shows in neither weights nor shapes.
+    """
+
+    def __init__(
+        self, backbone: keras.Model, shots: Sequence[Shot], name: str, details: object = None
+    ) -> None:
+        self.shots = list(shots)
+        self.shapes = {name: tuple(x.shape[1:]) for name, x in backbone.output.items()}
+        self.engine = Engine(backbone, len(self.shots))
+        self.cache = FeatureCache(f"{name}-{fingerprint(backbone, details)}")
+        self._fill()
+
+    def __len__(self) -> int:
+        return len(self.shots)
+
+    @property
+    def examples(self) -> list[Example]:
+        return [shot.example for shot in self.shots]
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({example.label for example in self.examples})
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each row's index in `classes`."""
+        index = {name: at for at, name in enumerate(self.classes)}
+        return np.array([index[example.label] for example in self.examples])
+
+    def take(self, rows: Iterable[int]) -> "Features":
+        """Return the features of some of the shots."""
+        part = copy.copy(self)
+        part.shots = [self.shots[row] for row in rows]
+        return part
+
+    def read(self, rows: Iterable[int], names: Iterable[str]) -> Arrays:
+        """Return the named features of some rows, each a float32 array (rows, ...)."""
+        names, shots = list(names), [self.shots[row] for row in rows]
+        found = {shot.key: self.cache.get(shot.key, names) for shot in shots}
+        known = {key: features for key, features in found.items() if features is not None}
+        known |= self._compute([shot for shot in shots if shot.key not in known])
+        halves = {name: np.stack([known[shot.key][name] for shot in shots]) for name in names}
+        with tf.device("CPU"):  # ten times as fast as NumPy's cast
+            return {name: tf.cast(half, tf.float32).numpy() for name, half in halves.items()}
+
+    def batches(self, names: Iterable[str], size: int = 16) -> Iterator[Arrays]:
+        """Yield the named features of all shots in order, reading ahead."""
+        names = list(names)
+        rows = pixels.batched(range(len(self)), size)
+        return pixels.map_ahead(lambda some: self.read(some, names), rows, threads=1)
+
+    def through(self, model: keras.Model, description: str) -> Iterator[Arrays]:
+        """Yield, batch by batch, the outputs of a model whose inputs are named features."""
+        signature = {name: tf.TensorSpec(x.shape) for name, x in model.input.items()}
+        function = tf.function(model, input_signature=[signature], autograph=False)
+        with progress(description, len(self)) as advance:
+            for batch in self.batches(signature):
+                outputs = tf.nest.map_structure(np.asarray, function(batch))
+                advance(len(next(iter(batch.values()))))
+                yield outputs
+
+    def _fill(self) -> None:
+        missing = list({s.key: s for s in self.shots if s.key not in self.cache}.values())
+        each = 2 * sum(map(math.prod, self.shapes.values()))
+        fitting = self.cache.reserve(each * len(missing)) // each
+        if fitting < len(missing):
+            logger.warning(
+                "The feature cache has no room for %d of %d photos, so they go through the "
+                "backbone on every pass. Free some disk, or raise KERAS_COOC_CACHE_GB.",
+                len(missing) - fitting,
+                len(self),
+            )
+        if fitting:
+            with progress("Running the backbone", fitting) as advance:
+                for _ in self._compute(missing[:fitting]):
+                    advance(1)
+
+    def _compute(self, shots: list[Shot]) -> Iterator[tuple[str, Arrays]]:
+        side = self.engine.backbone.input.shape[1]
+        squares = pixels.map_ahead(lambda shot: shot.load(side), shots)
+        for batch in pixels.map_ahead(
+            self._store, pixels.batched(zip(shots, squares, strict=True), BATCH), threads=2
+        ):
+            yield from batch
+
+    def _store(self, batch: list[tuple[Shot, np.ndarray]]) -> list[tuple[str, Arrays]]:
+        features = self.engine(np.stack([square for _, square in batch]))
+        with tf.device("CPU"):
+            halves = {
+                name: tf.cast(tf.clip_by_value(value, -_HALF_MAX, _HALF_MAX), tf.float16).numpy()
+                for name, value in features.items()
+            }
+        photos = [
+            (shot.key, {name: half[row] for name, half in halves.items()})
+            for row, (shot, _) in enumerate(batch)
+        ]
+        for key, photo in photos:
+            self.cache.put(key, photo)
+        return photos
