@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -36,3 +37,43 @@ def random_resnet152(tmp_path_factory):
     file = tmp_path_factory.mktemp("resnet152") / "random.weights.h5"
     network.save_weights(file)
     return network, file
+
+
+@pytest.fixture(scope="session")
+def tiny_photos(tmp_path_factory, _own_cache):
+    """A folder with train/ (6 a class) and test/ (3 a class) of three of the demo's classes."""
+    from keras_cooc.data import load
+
+    root, demo = tmp_path_factory.mktemp("photos") / "birds", load("demo")
+    for label in ("capped-barred", "crested-spotted", "masked-spotted"):
+        for split, count in (("train", 6), ("test", 3)):
+            (root / split / label).mkdir(parents=True)
+            for example in [e for e in demo.split(split) if e.label == label][:count]:
+                shutil.copy(example.path, root / split / label)
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny_options():
+    """The cheapest real fit."""
+    return {"backbone": "resnet18", "image_size": 128, "filters": 16}
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory, tiny_photos, tiny_options):
+    """The folder of a model fitted on `tiny_photos` with `tiny_options`."""
+    import keras_cooc
+
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    keras_cooc.fit(tiny_photos, out=folder, **tiny_options)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dinov2_model(tmp_path_factory, tiny_photos):
+    """The folder of a model fitted on `tiny_photos` with the default settings."""
+    import keras_cooc
+
+    folder = tmp_path_factory.mktemp("models") / "default"
+    keras_cooc.fit(tiny_photos, out=folder)
+    return folder
