@@ -68,9 +68,10 @@ def train(
 
     with progress("Learning the session subspace", iterations) as advance:
         for _ in range(iterations):
-            parts = []
-            second_moments, cross = tf.zeros_like(subspace.grams), tf.zeros_like(subspace.loadings)
-            for batch in spool:
+            batches = iter(spool)
+            part, second_moments, cross = _image_accumulators(subspace, next(batches))
+            parts = [part]
+            for batch in batches:
                 part, batch_moments, batch_cross = _image_accumulators(subspace, batch)
                 parts.append(part)
                 second_moments += batch_moments

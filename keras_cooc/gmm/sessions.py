@@ -77,16 +77,21 @@ def class_accumulator(
     dim), and `factors` (classes, images, rank).
     """
     pooled = _pool(counts, factors)
-    offsets = _offsets(subspace, _shrinkage(relevance, counts), sums, pooled)
-    return tf.matmul(offsets, pooled, transpose_a=True)
+    # (Z) multiplied out, which never forms the offsets themselves.
+    shrunk = _shrinkage(relevance, counts) * pooled
+    overlap = tf.matmul(subspace.loadings, tf.matmul(pooled, shrunk, transpose_a=True))
+    return tf.matmul(sums, shrunk, transpose_a=True) - overlap
 
 
 def updated_loadings(second_moments: tf.Tensor, cross: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     """The M step, W_c = H_c A_c⁻¹, from the accumulators and total `counts` (components,)."""
-    alive = tf.cast(counts > _LEAST_COUNT, cross.dtype)[:, None, None]
-    # With fewer images than the rank, rounding alone can leave A indefinite.
-    ridge = _epsilon(cross) * tf.linalg.trace(second_moments)[:, None, None] + (1 - alive)
-    return tf.matmul(cross, alive * _inverse(second_moments + ridge * _identity(second_moments)))
+    # With fewer images than the rank, rounding alone can leave A indefinite, so it gets a slight
+    # ridge. A dead component gets an overwhelming one, which takes its loadings to zero.
+    diagonals, epsilon = tf.linalg.diag_part(second_moments), _epsilon(cross)
+    ridge = tf.where(counts > _LEAST_COUNT, epsilon * tf.reduce_sum(diagonals, 1), 1 / epsilon)
+    return tf.matmul(
+        cross, _inverse(tf.linalg.set_diag(second_moments, diagonals + ridge[:, None]))
+    )
 
 
 def enrolled_offsets(
@@ -145,8 +150,8 @@ def enrolled_offsets(
         (start,),
         maximum_iterations=_MOST_SOLVER_STEPS,
     )
-    offsets = _offsets(subspace, shrinkage, sums, _pool(counts, end.factors))
-    return offsets, tf.reduce_all(end.error <= goal)
+    explained = tf.matmul(_pool(counts, end.factors), subspace.loadings, transpose_b=True)
+    return shrinkage * (sums - explained), tf.reduce_all(end.error <= goal)
 
 
 class _Solver(NamedTuple):
@@ -170,13 +175,6 @@ def _pool(counts: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
 def _shrinkage(relevance: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     """1 / (r + Σ n), (components, classes, 1)."""
     return 1 / (relevance + tf.einsum("kjc->ck", counts))[..., None]
-
-
-def _offsets(
-    subspace: Subspace, shrinkage: tf.Tensor, sums: tf.Tensor, pooled: tf.Tensor
-) -> tf.Tensor:
-    """Solve (Z), (components, classes, dim)."""
-    return shrinkage * (sums - tf.matmul(pooled, subspace.loadings, transpose_b=True))
 
 
 def _inverse(matrices: tf.Tensor) -> tf.Tensor:

@@ -13,8 +13,9 @@ from keras_cooc.gmm.mixture import Mixture, Statistics, statistics
 
 # Descriptors in one call: enough to hide Python's part, at 16 MB of float32 for 512 components.
 CHUNK_ROWS = 8192
-# First-order statistics in one batch of images: 16 MB in float32.
-_BATCH_VALUES = 2**22
+# First-order statistics in one batch of images: 28 MB in float32. Each batch has a fixed cost,
+# but from 32 MB up glibc maps fresh pages for every array.
+_BATCH_VALUES = 7 * 2**20
 _BATCH_IMAGES = 256
 
 
