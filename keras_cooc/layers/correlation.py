@@ -18,8 +18,7 @@ import tensorflow as tf
 
 # Elements in the largest array of one step. Smaller steps drown in the cost of starting an
 # operation, and larger ones fall out of the processor's cache.
-_SEARCH_STEP = 2**19
-_GRADIENT_STEP = 2**20
+_STEP_SIZE = 2**20
 # Steps in flight: one computes while the other starts its next operation. More only take memory.
 _PARALLEL_STEPS = 2
 # On a GPU, TensorFlow does int32 arithmetic on the host, which would stall every step.
@@ -128,7 +127,7 @@ def _search(maps: tf.Tensor, max_offset: tf.Tensor) -> tuple[tf.Tensor, _Offsets
         return _add_upward_offsets(peaks, _Offsets(dy, dx))
 
     signature = (maps.dtype, _Offsets(_INDEX, _INDEX))
-    return _map_groups(search_group, maps, signature, _SEARCH_STEP // n // n // frequencies)
+    return _map_groups(search_group, maps, signature, _STEP_SIZE // n // n // frequencies)
 
 
 def _reach(maps: tf.Tensor, max_offset: tf.Tensor) -> _Offsets:
@@ -167,7 +166,7 @@ def _inverse_tables(
 def _peaks(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Return each column's maximum and the first row that holds it.
 
-    `tf.argmax` takes eight times as long. Here a row that holds the maximum scores its own number
+    `tf.argmax` is several times slower. Here a row that holds the maximum scores its own number
     times a tiny negative step, and any other scores its shortfall, which is far lower.
     """
     step = -(2.0**-120) if values.dtype == tf.float32 else -(2.0**-1000)
@@ -218,10 +217,10 @@ def _gradient(
         weights += tf.transpose(weights, [0, 2, 1])
         dy += tf.cast(reach.dy, _INDEX)
         pairs = tuple(tf.reshape(part, [-1, n]) for part in (first_row, dy, weights))
-        sums = _map_groups(sum_partners, pairs, maps.dtype, _GRADIENT_STEP // n // height // width)
+        sums = _map_groups(sum_partners, pairs, maps.dtype, _STEP_SIZE // n // height // width)
         return tf.transpose(tf.reshape(sums, [-1, n, height, width]), [0, 2, 3, 1])
 
-    size = _GRADIENT_STEP // n // height // width // (reach.dx + 1)
+    size = _STEP_SIZE // n // height // width // (reach.dx + 1)
     return _map_groups(group_gradient, (maps, offsets, upstream), maps.dtype, size)
 
 

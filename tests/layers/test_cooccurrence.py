@@ -133,7 +133,7 @@ def test_export_needs_neither_xla_nor_this_package(model, tmp_path):
     saved = (tmp_path / "export" / "saved_model.pb").read_bytes()
     assert b"RFFT" in saved
     assert b"_XlaMustCompile" not in saved and b"PyFunc" not in saved
-    code = "import tensorflow as tf\nresult = tf.saved_model.load('export').serve(maps)"
+    code = "import tensorflow as tf\nm = tf.saved_model.load('export')\nresult = m.serve(maps)"
     np.testing.assert_allclose(run_in_new_process(code, tmp_path), model(MAPS), atol=1e-5)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_cooc.layers import correlation
 from keras_cooc.layers.correlation import best_offsets, max_correlation
 
 
@@ -70,20 +71,12 @@ def test_thin_maps_and_offsets_past_the_map(size, max_offset):
     assert_matches_brute_force(np.random.default_rng(0).normal(size=(2, *size, 3)), max_offset)
 
 
-def test_a_batch_that_takes_several_unequal_steps():
-    maps = np.random.default_rng(0).normal(size=(7, 9, 12, 131))
-    expected, offsets = brute_force(maps, 2)
-    # Few pairs carry a gradient, so that the reference stays quick.
-    upstream = np.zeros(expected.shape)
-    upstream[:, -3:, -3:] = np.random.default_rng(1).normal(size=(7, 3, 3))
-    wanted = np.zeros(maps.shape)
-    wanted[..., -3:] = paper_gradient(maps[..., -3:], offsets[:, -3:, -3:], upstream[:, -3:, -3:])
-
-    values, gradient = values_and_gradient(maps, 2, tf.constant(upstream))
-
-    np.testing.assert_allclose(values, expected, atol=1e-10)
-    np.testing.assert_allclose(gradient, wanted, atol=1e-10)
-    np.testing.assert_array_equal(best_offsets(maps, 2), offsets)
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("size", [600, 40], ids=["several images", "part of an image"])
+def test_work_that_takes_several_unequal_steps(monkeypatch, size, xla):
+    monkeypatch.setattr(correlation, "_STEP_SIZE", size)
+    maps = np.random.default_rng(0).normal(size=(7, 4, 5, 5))
+    assert_matches_brute_force(maps, 2, tf.function(values_and_gradient, jit_compile=xla))
 
 
 @pytest.mark.parametrize("scale", [1e-10, 1e10])
