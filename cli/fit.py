@@ -1,0 +1,71 @@
+"""`keras-cooc fit`."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import parameters, summary
+from .light import settings
+from .options import FitCommand, given
+from .session import notice_leftovers, session
+from .text import command, visible
+
+MODELS = Path("saved_models")
+
+
+@click.command(cls=FitCommand)
+@parameters.data
+@parameters.data_dir
+@click.option(
+    "--out",
+    metavar="MODEL",
+    type=click.Path(path_type=Path),
+    help=f"A new folder for the model.  [default: {MODELS}/NAME, then NAME-2, ...]",
+)
+@click.option(
+    "--preset",
+    type=click.Choice(list(settings.PRESETS)),
+    help="A set of options. Any that you give overrides it.",
+)
+def fit(
+    data: str, data_dir: Path | None, out: Path | None, preset: str | None, **options: Any
+) -> None:
+    """Learn to tell the classes of DATA apart.
+
+    DATA is a folder of class folders, a table of paths and labels, or one of cub, food100, fish,
+    demo and tfds:NAME. If a run is stopped, the same command resumes it.
+    """
+    options = given(preset, options)
+    out = out or _default_folder(data)
+    with session("Stopped. The same command resumes from here.") as terminal:
+        import keras_cooc
+
+        notice_leftovers(out.parent)
+        model = keras_cooc.fit(data, preset=preset, data_dir=data_dir, out=out, **options)
+        rows = _figures(model.record.figures, model.record.settings.method)
+        rows.append(("Model", visible(out)))
+        if (report := out / "report.html").exists():
+            rows.append(("Report", visible(report)))
+        rows.append(("Try next", command("predict", out, "PHOTO_OR_FOLDER")))
+        terminal.echo(summary.aligned(rows))
+
+
+def _default_folder(data: str) -> Path:
+    path = Path(os.path.abspath(data))  # noqa: PTH100 (a link keeps the name that the user gave it)
+    name = re.sub(r"[^\w.]+", "-", path.stem if path.is_file() else path.name).strip("-.")
+    name = name[:60] or "model"
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(MODELS / each for each in names if not os.path.lexists(MODELS / each))
+
+
+def _figures(figures: dict[str, Any], method: str) -> list[summary.Row]:
+    if "top1" not in figures:
+        return [("Top-1", "not measured: no photo could be held out")]
+    rows = summary.accuracy(figures, "held-out photo")
+    if method != "linear":
+        rows.append(("Linear head", f"{figures['linear_top1']:.1%} on the same backbone"))
+    return rows + summary.unreadable(figures)

@@ -1,0 +1,32 @@
+"""The arguments and options that several commands take."""
+
+from pathlib import Path
+
+import click
+
+from .light import settings
+
+model = click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
+data = click.argument("data")
+paths = click.argument(
+    "paths",
+    metavar="PATH...",
+    nargs=-1,
+    required=True,
+    # A photo that may not be read gets a row of its own, like any other unreadable one.
+    type=click.Path(exists=True, readable=False, path_type=Path),
+)
+data_dir = click.option(
+    "--data-dir",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="An unpacked copy of a named data set, or where a table's paths start.",
+)
+top = click.option(
+    "--top",
+    metavar="K",
+    type=click.IntRange(min=1),
+    default=settings.TOP,
+    show_default=True,
+    help="How many classes to name for each photo.",
+)
