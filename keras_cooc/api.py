@@ -4,7 +4,8 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,10 +13,15 @@ from keras_cooc import partition
 from keras_cooc.classifier import Classifier, require_vacant
 from keras_cooc.data import Example
 from keras_cooc.engine import Arrays
-from keras_cooc.errors import PhotoError, SettingsError
+from keras_cooc.errors import ModelError, PhotoError, SettingsError
 from keras_cooc.partition import Data
+from keras_cooc.pixels import Photos, gather
 from keras_cooc.reports.metrics import Evaluation
 from keras_cooc.settings import resolve
+from keras_cooc.storage import numbered, occupied
+
+if TYPE_CHECKING:
+    from keras_cooc.reports.explanations import Explanation
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +47,8 @@ def fit(
         backbone: A name in `settings.BACKBONES`; by default "dinov2-small".
         preset: A name in `settings.PRESETS`. Every other argument overrides it.
         data_dir: An unpacked copy of a named data set.
-        out: A new folder to save the model and its report in.
+        out: A new folder to save the model and its report in. If something takes that name during
+            the fit, the model goes beside it, as `out`-2; `model.folder` says where.
         **options: Any other field of the dataclasses in `keras_cooc.settings`.
 
     Returns:
@@ -61,9 +68,9 @@ def fit(
         require_vacant(out)
 
     listing = partition.listing_of(data, data_dir, settings.seed)
-    model, _ = fitting.fit(partition.for_fit(listing, settings.seed), settings)
+    model, evaluation = fitting.fit(partition.for_fit(listing, settings.seed), settings)
     if out is not None:
-        model.save(out)
+        _leave_report(_save_at_or_beside(model, Path(out)), model, evaluation)
     return model
 
 
@@ -73,22 +80,57 @@ def load(path: PathLike) -> Classifier:
 
 
 def evaluate(
-    model: Classifier | PathLike, data: Data, *, data_dir: PathLike | None = None
+    model: Classifier | PathLike,
+    data: Data,
+    *,
+    data_dir: PathLike | None = None,
+    report: PathLike | None = None,
 ) -> Evaluation:
     """Score a model on the test photos of `data`.
 
     Data with no test or validation split is scored on every photo that the model has not learned
-    from. Classes are matched by name.
+    from. Classes are matched by name. `report` names an HTML file to write, which may replace an
+    earlier report but no other file.
     """
+    from keras_cooc.reports import page
+
+    file = None if report is None else page.require_replaceable(report)
     model = _classifier(model)
     listing = partition.listing_of(data, data_dir, model.record.settings.seed)
     photos = partition.for_evaluation(listing, model.classes, model.learned)
     answers = list(_outputs(model, photos.test, ("probabilities", "doubtful")))
     probabilities = np.stack([answer["probabilities"] for answer in answers])
     doubtful = np.array([answer["doubtful"] for answer in answers], bool)
-    return Evaluation(
+    evaluation = Evaluation(
         model.classes, photos.test, probabilities, doubtful, photos.unreadable, photos.notes
     )
+    if file:
+        page.write(file, model, evaluation, photos.name, linear=None)
+    return evaluation
+
+
+def explain(
+    model: Classifier | PathLike,
+    photos: Photos,
+    out: PathLike | None = None,
+    label: str | None = None,
+    pairs: int = 3,
+) -> list["Explanation"]:
+    """Find, in each photo, the pairs of feature maps that speak most for a class.
+
+    Args:
+        model: A classifier of method "cooc", or its folder.
+        photos: Paths, folders, or RGB arrays in 0–255. One that cannot be read keeps its place,
+            with an `error`.
+        out: A folder for a picture of each photo and, under classes/, a sheet for each class
+            that was explained. No file in it is replaced.
+        label: The class to explain; by default each photo's likeliest.
+        pairs: The most pairs for each photo.
+    """
+    from keras_cooc.reports import explanations
+
+    photos, folder = gather(photos), None if out is None else Path(out)
+    return explanations.explain(_classifier(model), photos, folder, label, pairs)
 
 
 def enroll(
@@ -110,6 +152,28 @@ def enroll(
     learned = model.learned | {str(example.digest) for example in photos}
     # The figures of the fit say nothing about the new classes.
     return Classifier(model.backbone, head, replace(model.record, figures={}), learned)
+
+
+def _save_at_or_beside(model: Classifier, out: Path) -> Path:
+    names = numbered(out)
+    while True:
+        folder = next(names)
+        try:
+            return model.save(folder)
+        except ModelError:
+            if not occupied(folder):
+                raise
+            logger.warning("%s was taken during the fit, so the model goes beside it.", folder)
+
+
+def _leave_report(folder: Path, model: Classifier, evaluation: Evaluation | None) -> None:
+    from keras_cooc.reports import page
+
+    linear = model.record.figures.get("linear_top1")
+    try:
+        page.write(folder / page.REPORT_FILE, model, evaluation, model.record.data, linear)
+    except Exception as error:  # whatever went wrong, the caller must still get the model
+        logger.warning("The model is saved, but without its report. %s", error)
 
 
 def _classifier(model: Classifier | PathLike) -> Classifier:

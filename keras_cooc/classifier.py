@@ -20,7 +20,7 @@ from keras_cooc.layers import Decision
 from keras_cooc.pixels import Photo, Photos, gather
 from keras_cooc.progress import progress
 from keras_cooc.settings import TOP, Settings, flatten, resolve
-from keras_cooc.storage import staged
+from keras_cooc.storage import occupied, staged
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.keras"
@@ -95,6 +95,7 @@ class Classifier:
         head: Its second part.
         record: The settings and the figures of the fit.
         learned: The digests of the photos that it learned from.
+        folder: Where it was last saved or loaded from, if anywhere.
     """
 
     def __init__(
@@ -102,6 +103,7 @@ class Classifier:
     ) -> None:
         self.backbone, self.head, self.record = backbone, head, record
         self.learned = frozenset(learned)
+        self.folder: Path | None = None
         self._head_model = head.model()
         self._engines: dict[tuple[bool, bool], Engine] = {}
         self._graphs: dict[tuple[str, ...], Any] = {}
@@ -145,7 +147,7 @@ class Classifier:
         photos = gather(photos)
         results = self.run(photos, ["probabilities", "doubtful"])
         for photo, result in zip(photos, results, strict=True):
-            path = None if isinstance(photo, np.ndarray) else str(getattr(photo, "path", photo))
+            path = pixels.path_of(photo)
             if isinstance(result, PhotoError):
                 yield Prediction(path, [], [], doubtful=True, error=str(result))
             else:
@@ -229,6 +231,7 @@ class Classifier:
                 (draft / STATISTICS_FILE).write_bytes(arrays)
         except OSError as error:
             raise ModelError(f"Cannot write {folder}: {error.strerror or error}.") from error
+        self.folder = folder
         return folder
 
     @classmethod
@@ -267,7 +270,7 @@ class Classifier:
         encoder, scorer, decision = parts
         head = Head(classes, encoder, scorer, decision, statistics)
         classifier = cls(model.get_layer("backbone"), head, record, learned)
-        classifier._model = model
+        classifier._model, classifier.folder = model, folder
         return classifier
 
 
@@ -281,7 +284,7 @@ def _check_archive(file: Path) -> None:
 def require_vacant(path: str | os.PathLike[str]) -> Path:
     """Return `path` if a model can be saved there without destroying anything."""
     folder = Path(path).resolve() if Path(path).exists() else Path(path)
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+    if occupied(folder):
         raise ModelError(f"{path} already exists. Choose another name, or remove it yourself.")
     parent = next(each for each in folder.absolute().parents if each.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):

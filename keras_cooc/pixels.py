@@ -32,6 +32,11 @@ def gather(photos: Photos) -> list[Photo]:
     return found
 
 
+def path_of(photo: Photo) -> str | None:
+    """Return a photo's file, or None for an array."""
+    return None if isinstance(photo, np.ndarray) else str(getattr(photo, "path", photo))
+
+
 def resize(photo: tf.Tensor, side: int) -> tf.Tensor:
     """Stretch a whole photo (h, w, 3) to float32 (side, side, 3), in training and in serving.
 

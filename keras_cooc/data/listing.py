@@ -56,8 +56,7 @@ class Listing:
     note: str = ""
 
     def __post_init__(self) -> None:
-        name = re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", self.name))
-        object.__setattr__(self, "name", name[:60].strip(".-") or "photos")
+        object.__setattr__(self, "name", safe_name(self.name, "photos"))
 
     @property
     def classes(self) -> list[str]:
@@ -67,6 +66,12 @@ class Listing:
     def split(self, name: str | None) -> tuple[Example, ...]:
         """Return the examples of one split; None gives those that have no split."""
         return tuple(example for example in self.examples if example.split == name)
+
+
+def safe_name(text: str, otherwise: str) -> str:
+    """Return `text` as part of a file's name: no path, not hidden, and at most 200 bytes."""
+    name = re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", text))
+    return name[:50].strip(".-") or otherwise
 
 
 def name_some(things: Sequence[object], most: int = 3) -> str:

@@ -1,5 +1,6 @@
 """How well a classifier did on labelled photos."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -46,6 +47,11 @@ class Evaluation:
         order = np.argsort(-self.probabilities, axis=1, kind="stable")
         return (order == self.labels[:, None]).argmax(1) + 1
 
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """Each photo's likeliest class, as an index into `classes`."""
+        return self.probabilities.argmax(1)
+
     def rank_accuracy(self, n: int) -> float:
         """Return the share of photos whose true class is among the `n` likeliest."""
         return float((self.ranks <= n).mean())
@@ -81,6 +87,23 @@ class Evaluation:
     def mean_per_class(self) -> float:
         """The accuracy when every class counts the same, whatever its size."""
         return float(np.mean([right / total for right, total in self.per_class.values()]))
+
+    @cached_property
+    def confusions(self) -> Counter[tuple[str, str]]:
+        """How many photos of one class were taken for another, by (true, predicted) name."""
+        return Counter(
+            (self.classes[true], self.classes[said])
+            for true, said in zip(self.labels, self.predicted, strict=True)
+            if true != said
+        )
+
+    def most_confused(self, count: int) -> list[tuple[str, str]]:
+        """Return the pairs of classes with most mistakes either way, the more mistaken first."""
+        both_ways: dict[tuple[str, str], int] = {}
+        for (true, said), mistakes in self.confusions.most_common():
+            if (said, true) not in both_ways:
+                both_ways[true, said] = mistakes + self.confusions[said, true]
+        return [pair for pair, _ in Counter(both_ways).most_common(count)]
 
     @cached_property
     def reliability(self) -> list[tuple[int, float, float]]:

@@ -1,0 +1,183 @@
+"""The paper's pictures: one for each photo, and a sheet for each class."""
+
+import difflib
+import io
+import itertools
+import os
+import tempfile
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from keras_cooc import pixels
+from keras_cooc.classifier import Classifier
+from keras_cooc.data import Example, read_photo
+from keras_cooc.data.listing import name_some, safe_name
+from keras_cooc.errors import CoocError, PhotoError, SettingsError
+from keras_cooc.pixels import Photo
+from keras_cooc.reports import drawing
+from keras_cooc.reports.drawing import Canvas
+from keras_cooc.reports.evidence import Evidence, Pair, Witness
+
+SHEET_PHOTOS = 6
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why one photo looks like a class.
+
+    Attributes:
+        path: The photo's file, or None for an array.
+        label: The class that is explained.
+        probability: That class's.
+        doubtful: Whether `predict` would flag the photo as not sure.
+        pairs: The pairs of maps that speak most for the class, strongest first.
+        picture: The file in which they are drawn, if one was asked for.
+        error: Why the photo could not be read, in which case there is no label and no pair.
+    """
+
+    path: str | None
+    label: str | None = None
+    probability: float = 0.0
+    doubtful: bool = True
+    pairs: list[Pair] = field(default_factory=list)
+    picture: Path | None = None
+    error: str | None = None
+
+
+def explain(
+    model: Classifier, photos: Sequence[Photo], out: Path | None, label: str | None, pairs: int
+) -> list[Explanation]:
+    """Explain each photo, as `keras_cooc.explain` describes."""
+    witness = Witness(model)
+    if pairs < 1:
+        raise SettingsError(f"pairs must be at least 1; got {pairs}.")
+    chosen = None if label is None else _index(label, model.classes)
+    album = None if out is None else _Album(out, witness)
+
+    explanations = []
+    for photo, found in zip(photos, examine(witness, photos, [chosen] * len(photos)), strict=True):
+        path = pixels.path_of(photo)
+        if isinstance(found, PhotoError):
+            explanations.append(Explanation(path, error=str(found)))
+            continue
+        canvas, evidence = found
+        explanation = Explanation(
+            path,
+            model.classes[evidence.label],
+            float(evidence.outputs["probabilities"][evidence.label]),
+            bool(evidence.outputs["doubtful"]),
+            evidence.strongest(pairs),
+        )
+        if album:
+            explanation = replace(explanation, picture=album.add(explanation, canvas, evidence))
+        explanations.append(explanation)
+    if album:
+        album.write_sheets()
+    return explanations
+
+
+def examine(
+    witness: Witness, photos: Sequence[Photo], labels: Sequence[int | None]
+) -> Iterator[tuple[Canvas, Evidence] | PhotoError]:
+    """Yield each photo with the evidence for its label's class, or with None its likeliest."""
+    results = witness.model.run(photos, witness.outputs)
+    for photo, label, outputs in zip(photos, labels, results, strict=True):
+        if isinstance(outputs, PhotoError):
+            yield outputs
+            continue
+        try:
+            canvas = _canvas(photo)
+        except PhotoError as error:
+            yield error
+        else:
+            index = int(outputs["probabilities"].argmax()) if label is None else label
+            yield canvas, Evidence(witness, outputs, index, canvas.frame)
+
+
+def _canvas(photo: Photo) -> Canvas:
+    source, box = (photo.path, photo.box) if isinstance(photo, Example) else (photo, None)
+    image = Image.fromarray(read_photo(source, box=box))
+    x, y = (max(0, int(edge)) for edge in box[:2]) if box else (0, 0)
+    return Canvas(image, (x, y, x + image.width, y + image.height))
+
+
+def _index(label: str, classes: list[str]) -> int:
+    label = unicodedata.normalize("NFC", label)
+    if label not in classes:
+        near = difflib.get_close_matches(label, classes, n=1, cutoff=0.5)
+        hint = f"Did you mean {near[0]!r}?" if near else f"It has {name_some(classes)}."
+        raise SettingsError(f"The model has no class {label!r}. {hint}")
+    return classes.index(label)
+
+
+class _Album:
+    """A folder of pictures. No file that is in it already is ever replaced."""
+
+    def __init__(self, folder: Path, witness: Witness) -> None:
+        self.folder, self.witness = folder, witness
+        self.sheets: dict[int, list[tuple[Pair, drawing.Figure]]] = defaultdict(list)
+        with writing(folder):  # fail before the slow work
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        self._arrays = itertools.count(1)
+
+    def add(self, explanation: Explanation, canvas: Canvas, evidence: Evidence) -> Path:
+        """Write a photo's picture, and consider the photo for its class's sheet."""
+        file = Path(explanation.path or f"photo {next(self._arrays)}")
+        canvas = canvas.fitted((640, 640))
+        figures = [drawing.photo_figure(canvas, evidence.window)]
+        figures += [
+            drawing.pair_figure(canvas, pair, self._name(pair)) for pair in explanation.pairs
+        ]
+        doubt = ", not sure" if explanation.doubtful else ""
+        subtitle = f"{file.name}: probability {explanation.probability:.0%}{doubt}"
+        picture = drawing.page(str(explanation.label), subtitle, figures)
+
+        # As in the paper, a class's sheet shows the pair with the largest weight.
+        pair = evidence.pair(int(np.argmax(self.witness.weights(evidence.label))))
+        sheet = self.sheets[evidence.label]
+        if len(sheet) < SHEET_PHOTOS or pair.influence > sheet[-1][0].influence:
+            sheet.append((pair, drawing.pair_figure(canvas, pair, file.name)))
+            sheet.sort(key=lambda entry: -entry[0].influence)
+            del sheet[SHEET_PHOTOS:]
+        return _save_new(picture, self.folder, f"{safe_name(file.stem, 'photo')}-explained")
+
+    def write_sheets(self) -> None:
+        """Write, for each class, its pair in the photos where that counts most."""
+        for label, sheet in self.sheets.items():
+            name = self.witness.model.classes[label]
+            subtitle = f"{self._name(sheet[0][0])}: the pair with most weight for this class"
+            picture = drawing.page(name, subtitle, [figure for _, figure in sheet])
+            _save_new(picture, self.folder / "classes", f"{safe_name(name, 'class')}-sheet")
+
+    def _name(self, pair: Pair) -> str:
+        return drawing.describe_maps(pair, len(self.witness.blocks))
+
+
+def _save_new(picture: Image.Image, folder: Path, stem: str) -> Path:
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG", quality=88, subsampling=0)
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+        file, numbers = folder / f"{stem}.jpg", itertools.count(2)
+        while os.path.lexists(file):
+            file = folder / f"{stem}-{next(numbers)}.jpg"
+        with file.open("xb") as stream:
+            stream.write(encoded.getbuffer())
+    return file
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write into an error that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise CoocError(f"Cannot write {path}: {error.strerror or error}.") from error
