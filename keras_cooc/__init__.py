@@ -1,7 +1,7 @@
 """Tell look-alike classes apart with co-occurrence features and local-feature models."""
 
 from keras_cooc import gmm
-from keras_cooc.api import enroll, evaluate, explain, fit, load
+from keras_cooc.api import enroll, evaluate, explain, export, fit, load
 from keras_cooc.classifier import Classifier, Prediction
 from keras_cooc.errors import CoocError
 from keras_cooc.layers import CoOccurrence, CoOccurrenceBlock
@@ -17,6 +17,7 @@ __all__ = [
     "enroll",
     "evaluate",
     "explain",
+    "export",
     "fit",
     "gmm",
     "load",

@@ -17,11 +17,12 @@ from keras_cooc.errors import ModelError, PhotoError, SettingsError
 from keras_cooc.partition import Data
 from keras_cooc.pixels import Photos, gather
 from keras_cooc.reports.metrics import Evaluation
-from keras_cooc.settings import resolve
+from keras_cooc.settings import TOP, resolve
 from keras_cooc.storage import numbered, occupied
 
 if TYPE_CHECKING:
     from keras_cooc.reports.explanations import Explanation
+    from keras_cooc.serving import Export
 
 logger = logging.getLogger(__name__)
 
@@ -174,6 +175,17 @@ def _leave_report(folder: Path, model: Classifier, evaluation: Evaluation | None
         page.write(folder / page.REPORT_FILE, model, evaluation, model.record.data, linear)
     except Exception as error:  # whatever went wrong, the caller must still get the model
         logger.warning("The model is saved, but without its report. %s", error)
+
+
+def export(model: Classifier | PathLike, path: PathLike, top: int = TOP) -> "Export":
+    """Write the model for TensorFlow Serving, as the next version folder: `path`/1, then /2, ….
+
+    The served model names the `top` classes of each photo. The result has the new `folder`, and
+    `instructions` for serving and calling it.
+    """
+    from keras_cooc import serving
+
+    return serving.export(_classifier(model), path, top)
 
 
 def _classifier(model: Classifier | PathLike) -> Classifier:
