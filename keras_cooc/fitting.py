@@ -56,7 +56,7 @@ def fit(photos: Partition, settings: Settings) -> tuple[Classifier, Evaluation |
     keras.utils.set_random_seed(settings.seed)
     head = method.fit(job)
 
-    record = Record(settings, photos.name, backbone.source, history=job.history)
+    record = Record(job.settings, photos.name, backbone.source, history=job.history)
     evaluation = None
     if photos.test:
         evaluation = _evaluate(head, test, photos)

@@ -6,7 +6,7 @@ This module imports only the standard library: the command reads it without load
 import difflib
 import math
 from dataclasses import Field, asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, get_origin
 
 METHODS = ("cooc", "gmm", "isv", "linear")
 TOP = 5  # how many classes a prediction names unless told
@@ -66,6 +66,25 @@ class Blocks:
 
 
 @dataclass(frozen=True)
+class Patches:
+    """The patches and their mixture, for gmm and isv. Of several values, the best is kept."""
+
+    patch_size: tuple[int, ...] = option((14,), "Side of a patch, in pixels.", least=1)
+    each_patch: bool = option(False, "Run the network on each patch, as the paper does (slow).")
+    attended: float = option(
+        0.125, "Share of the patches to keep, by DINOv2's attention.", least=0.001, most=1
+    )
+    ldcnn: bool = option(False, "Shorten features by a retrained layer, not by PCA.")
+    descriptor_size: int = option(128, "Values that describe a patch.", least=2, most=1024)
+    xy: bool = option(False, "Append each patch's place to its descriptor.")
+    components: tuple[int, ...] = option(
+        (2, 4, 8, 16), "Gaussians in the background model.", least=1, most=4096
+    )
+    rank: tuple[int, ...] = option((32,), "Size of ISV's session subspace.", least=1, most=512)
+    unit_offsets: bool = option(True, "Score as if each class's offset had unit length.")
+
+
+@dataclass(frozen=True)
 class Training:
     """The gradient stages and the last layer."""
 
@@ -85,6 +104,7 @@ class Settings:
     seed: int = option(0, "Seed of every split and random start.", least=0, most=2**31 - 1)
     view: View = View()
     blocks: Blocks = Blocks()
+    patches: Patches = Patches()
     training: Training = Training()
 
 
@@ -99,6 +119,12 @@ OPTIONS = {
 # The dataclasses' defaults suit DINOv2. These replace them on the other backbones.
 CONVOLUTIONAL = {"image_size": 448, "glance": 0, "filters": 128, "join": False}
 
+# Where a patch is an image of its own or fc6's input, it is larger and the photo smaller.
+LARGE_PATCHES = {"image_size": 224, "glance": 0, "patch_size": (96,)}
+
+_LOCAL = {"backbone": "vgg16", "fc6": True, "image_size": 224}
+_LOCAL_SVM = {**_LOCAL, "method": "linear", "head": "svm"}
+_LOCAL_GMM = {**_LOCAL, "method": "gmm", "unit_offsets": False}
 _PAPER = {
     "taps": 3,
     "filters": 128,
@@ -113,6 +139,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "best": {"backbone": "dinov2-base", "image_size": 336},
     "paper-vgg16": {**_PAPER, "backbone": "vgg16", "image_size": 448, "head": "svm"},
     "paper-resnet152": {**_PAPER, "backbone": "resnet152", "image_size": 448, "head": "dense"},
+    "svm-cnn": _LOCAL_SVM,
+    "svm-ldcnn": {**_LOCAL_SVM, "ldcnn": True},
+    "gmm-pca-cnn": _LOCAL_GMM,
+    "gmm-ldcnn": {**_LOCAL_GMM, "ldcnn": True},
+    "gmm-ldcnn-xy": {**_LOCAL_GMM, "ldcnn": True, "xy": True},
 }
 
 
@@ -129,8 +160,12 @@ def resolve(preset: str | None = None, **options: Any) -> Settings:
         if name not in OPTIONS:
             close = difflib.get_close_matches(name, OPTIONS, n=1)
             raise ValueError(f"No option {name!r}." + "".join(f" Try {n!r}." for n in close))
-        _check(OPTIONS[name], value)
+        chosen[name] = _checked(OPTIONS[name], value)
 
+    if chosen.get("backbone") != "vgg16" and "fc6" not in options:
+        chosen.pop("fc6", None)  # the presets that use it run on every backbone
+    if chosen.get("method") in ("gmm", "isv") and (chosen.get("each_patch") or chosen.get("fc6")):
+        chosen = {**LARGE_PATCHES, **chosen}
     if BACKBONES[chosen.get("backbone", View.backbone)].family != "dinov2":
         chosen = {**CONVOLUTIONAL, **chosen}
     if chosen.get("fc6") and "join" not in options:
@@ -143,6 +178,7 @@ def resolve(preset: str | None = None, **options: Any) -> Settings:
         **pick(Settings), **{n: group(**pick(group)) for n, group in GROUPS.items()}
     )
     _check_view(settings.view)
+    _check_patches(settings)
     return settings
 
 
@@ -154,11 +190,21 @@ def flatten(settings: Settings) -> dict[str, Any]:
     return flat
 
 
-def _check(setting: Field, value: Any) -> None:
+def _checked(setting: Field, value: Any) -> Any:
+    """Return the value of a setting; as a tuple if the setting takes one value or several."""
+    if get_origin(setting.type) is not tuple:
+        _check(setting, setting.type, value)
+        return value
+    values = value if isinstance(value, tuple | list) and value else [value]
+    for each in values:
+        _check(setting, int, each)
+    return tuple(dict.fromkeys(values))
+
+
+def _check(setting: Field, kind: Any, value: Any) -> None:
     allowed = setting.metadata
-    kind: Any = int | float if setting.type is float else setting.type
-    if not isinstance(value, kind):
-        expected = getattr(setting.type, "__name__", setting.type)
+    if not isinstance(value, int | float if kind is float else kind):
+        expected = getattr(kind, "__name__", kind)
         raise ValueError(f"{setting.name} must be of type {expected}; got {value!r}.")
     if "choices" in allowed and value not in allowed["choices"]:
         choices = ", ".join(allowed["choices"])
@@ -183,3 +229,22 @@ def _check_view(view: View) -> None:
         raise ValueError(f"fc6 is a layer of vgg16, not of {view.backbone}.")
     if view.fc6 and view.image_size % 224:
         raise ValueError(f"fc6 needs an image_size that 224 divides; got {view.image_size}.")
+
+
+def _check_patches(settings: Settings) -> None:
+    method, view, patches = settings.method, settings.view, settings.patches
+    if method not in ("gmm", "isv"):
+        for name in ("each_patch", "xy", *["ldcnn"] * (method != "linear")):
+            if getattr(patches, name):
+                raise ValueError(f"{name} does not apply to {method}; choose gmm or isv.")
+        return
+    for name in ("epochs", "tune_epochs"):
+        if getattr(settings.training, name):
+            raise ValueError(f"{name} trains co-occurrence blocks, which {method} lacks.")
+    if max(patches.patch_size) > view.image_size:
+        raise ValueError(
+            f"patch_size must be at most image_size ({view.image_size}); "
+            f"got {max(patches.patch_size)}."
+        )
+    if patches.each_patch and view.glance:
+        raise ValueError("each_patch covers the whole photo, so glance must be 0.")

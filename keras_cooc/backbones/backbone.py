@@ -22,12 +22,14 @@ class Backbone:
             the global vector `pooled`; and on a transformer `gate` (batch, h, w), the class
             token's attention, scaled to a mean of about 1.
         tapped: The names of the layers of `top` that stage two trains.
+        fc7: VGG16's dense layer above fc6, when `pooled` is fc6.
         source: Where the weights came from.
     """
 
     trunk: keras.Model
     top: keras.Model
     tapped: list[str]
+    fc7: keras.Layer | None = None
     source: str = ""
 
     def __post_init__(self) -> None:

@@ -35,7 +35,9 @@ def vgg16(view: View, weights: Path | None) -> Backbone:
         grid = network.get_layer("block5_pool")(steps[-1])
         grid = keras.layers.AveragePooling2D(view.image_size // 224)(grid)
         pooled = network.get_layer("fc1")(keras.layers.Flatten()(grid))
-    return _cut(view, tensors[0], steps, standardize if from_timm else caffe, pooled)
+    backbone = _cut(view, tensors[0], steps, standardize if from_timm else caffe, pooled)
+    backbone.fc7 = network.get_layer("fc2") if view.fc6 else None
+    return backbone
 
 
 def resnet152(view: View, weights: Path | None) -> Backbone:
@@ -92,7 +94,7 @@ def _application(
 
 def _load_timm_vgg16(network: keras.Model, file: Path) -> None:
     convolutions = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
-    names = [*(f"features.{index}" for index in convolutions), "pre_logits.fc1"]
+    names = [*(f"features.{index}" for index in convolutions), "pre_logits.fc1", "pre_logits.fc2"]
     layers = [layer for layer in network.layers if layer.weights]
     with safetensors.safe_open(file, "numpy") as tensors:
         for layer, name in zip(layers, names, strict=False):

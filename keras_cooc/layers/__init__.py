@@ -3,7 +3,9 @@
 from keras_cooc.layers.attention import ClassAttention
 from keras_cooc.layers.block import CoOccurrenceBlock
 from keras_cooc.layers.cooccurrence import CoOccurrence
+from keras_cooc.layers.patches import EachPatch, PatchList
 from keras_cooc.layers.scores import CosineScores, Decision
+from keras_cooc.layers.supervectors import LinearScores, Supervector
 from keras_cooc.layers.windows import SubjectWindow, Zoom
 
 __all__ = [
@@ -12,6 +14,10 @@ __all__ = [
     "CoOccurrenceBlock",
     "CosineScores",
     "Decision",
+    "EachPatch",
+    "LinearScores",
+    "PatchList",
     "SubjectWindow",
+    "Supervector",
     "Zoom",
 ]

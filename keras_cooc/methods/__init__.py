@@ -8,7 +8,7 @@ import keras
 from keras_cooc.backbones import Backbone
 from keras_cooc.classifier import Head
 from keras_cooc.engine import Arrays
-from keras_cooc.methods import cooccurrence, linear
+from keras_cooc.methods import cooccurrence, linear, patches
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import Settings
 
@@ -30,4 +30,9 @@ class Method(Protocol):
         """Return a head in which each photo has joined the class that it names."""
 
 
-METHODS: dict[str, Method] = {"cooc": cooccurrence, "linear": linear}
+METHODS: dict[str, Method] = {
+    "cooc": cooccurrence,
+    "gmm": patches,
+    "isv": patches,
+    "linear": linear,
+}

@@ -21,7 +21,7 @@ class Job:
     """One fit. No test photo is in it.
 
     Attributes:
-        settings: What to fit.
+        settings: What to fit. A method that chooses among several values leaves the one it kept.
         backbone: The frozen network.
         features: Those of the training and validation photos, mirror images included.
         checkpoints: A folder that only this very job uses, and finds again after a crash.

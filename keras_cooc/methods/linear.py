@@ -4,7 +4,7 @@ import keras
 
 from keras_cooc.backbones import Backbone
 from keras_cooc.classifier import Head, named_inputs
-from keras_cooc.methods import heads
+from keras_cooc.methods import fc6, heads, ldcnn
 from keras_cooc.methods.heads import ENROLS_FROM, enroll
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import Settings
@@ -14,11 +14,20 @@ __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
 def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     """Return the model whose outputs are cached."""
+    if settings.patches.ldcnn and settings.view.fc6:
+        return fc6.network(backbone)
     return backbone.model(["pooled"])
 
 
 def fit(job: Job) -> Head:
-    """Fit the head on the global vector, at unit length."""
-    inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
-    embedding = keras.layers.UnitNormalization()(inputs["pooled"])
-    return heads.fit(keras.Model(inputs, {"embedding": embedding}, name="encoder"), job)
+    """Fit the head on the global vector, or on its LDCNN, at unit length."""
+    # As another method's baseline, this is always the plain vector.
+    retrained = job.settings.method == "linear" and job.settings.patches.ldcnn
+    if retrained:
+        below = ldcnn.whole_photo(job)
+        inputs, vector = below.input, ldcnn.dense(ldcnn.train(job))(below.output)
+    else:
+        inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
+        vector = inputs["pooled"]
+    embedding = keras.layers.UnitNormalization()(vector)
+    return heads.fit(keras.Model(inputs, {"embedding": embedding}, name="encoder"), job, retrained)

@@ -1,0 +1,170 @@
+"""Classes as offsets from a Gaussian mixture of all patches, by MAP or ISV (Ge et al., 2015)."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import keras
+import numpy as np
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+
+from keras_cooc.classifier import Head, named_inputs
+from keras_cooc.engine import Arrays
+from keras_cooc.gmm import UBM, ISVClassifier, MAPClassifier
+from keras_cooc.layers import Decision, LinearScores, Supervector
+from keras_cooc.methods import descriptors, ldcnn
+from keras_cooc.methods.descriptors import extractor
+from keras_cooc.methods.job import Job
+from keras_cooc.settings import Patches
+from keras_cooc.training import calibration
+from keras_cooc.training.embeddings import Embeddings
+from keras_cooc.training.features import Features
+
+__all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
+
+logger = logging.getLogger(__name__)
+
+ENROLS_FROM = ("descriptors",)
+EM_STEPS = 20
+
+Estimator = MAPClassifier | ISVClassifier
+
+
+@dataclass(frozen=True)
+class _Photos:
+    """The descriptors of some photos, as a sequence that reads each from disk when asked."""
+
+    table: Embeddings
+    dim: int
+    rows: np.ndarray
+
+    @classmethod
+    def describe(cls, features: Features, describer: keras.Model) -> "_Photos":
+        batches = features.through(describer, "Describing the patches")
+        table = Embeddings(batch.reshape(len(batch), -1) for batch in batches)
+        return cls(table, describer.output.shape[-1], np.arange(table.count))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        row = self.rows[index]
+        return self.table.read(slice(row, row + 1)).reshape(-1, self.dim)
+
+    def take(self, rows: np.ndarray) -> "_Photos":
+        return replace(self, rows=self.rows[rows])
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One patch size, component count and rank, with its scores on held-out photos."""
+
+    options: Patches
+    describer: keras.Model
+    photos: _Photos
+    estimator: Estimator
+    scores: np.ndarray
+    labels: np.ndarray
+
+    def loss(self) -> float:
+        return calibration.temperature(self.scores, self.labels)[1] if len(self.labels) else 0.0
+
+
+def fit(job: Job) -> Head:
+    """Keep the settings that do best on held-out photos, and fit them on all."""
+    best = min(_trials(job), key=_Trial.loss)
+    job.settings = replace(job.settings, patches=best.options)
+    classes, photos = job.features.classes, best.photos
+    estimator = best.estimator.fit(photos, job.features.labels)
+    some = _scores(estimator, photos.take(np.arange(len(photos))[:256]), len(classes))
+    decision = calibration.calibrate(best.scores, best.labels, some)
+
+    if job.enrolment is not None:
+        if isinstance(estimator, ISVClassifier):
+            estimator.set_params(subspace_init=estimator.subspace_, max_iter=0)
+        estimator.fit(_Photos.describe(job.enrolment, best.describer), job.enrolment.labels)
+        decision = calibration.extend(decision, classes, job.enrolment.classes)
+        classes = job.enrolment.classes
+    state = estimator.get_state()
+    return _head(classes, _encoder(best.describer, state), decision, state)
+
+
+def enroll(head: Head, photos: Iterable[Arrays], names: list[str]) -> Head:
+    """Add photos to the classes that they name. The mixture and the subspace stay as they are."""
+    classes = sorted({*head.classes, *names})
+    index = {name: at for at, name in enumerate(classes)}
+    kind = ISVClassifier if "subspace" in head.statistics else MAPClassifier
+    known = np.array([index[name] for name in head.classes])
+    estimator = kind.from_state({**head.statistics, "classes": known})
+    estimator.enroll([photo["descriptors"] for photo in photos], [index[name] for name in names])
+    decision = calibration.extend(head.decision, head.classes, classes)
+    return _head(classes, head.encoder, decision, estimator.get_state())
+
+
+def _trials(job: Job) -> Iterator[_Trial]:
+    options, seed, labels = job.settings.patches, job.settings.seed, job.features.labels
+    narrow = ldcnn.train(job) if options.ldcnn else None
+    has_dev = any(example.split == "val" for example in job.features.examples)
+    held_out = job.held_out(cross_validate=not (options.ldcnn or has_dev))
+    truth = np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
+    classes = len(job.features.classes)
+
+    for size in options.patch_size:
+        describer = keras.Model(*descriptors.describe(job, size, narrow))
+        photos = _Photos.describe(job.features, describer)
+        for components in options.components:
+            # The mixture sees no label, so all folds can share it.
+            ubm = FrozenEstimator(UBM(components, EM_STEPS, random_state=seed).fit(photos))
+            for rank in options.rank if job.settings.method == "isv" else options.rank[:1]:
+                estimator = _estimator(job, ubm, rank)
+                held = [np.zeros((0, classes), np.float32)]
+                for learn, score in held_out:
+                    fitted = clone(estimator).fit(photos.take(learn), labels[learn])
+                    held.append(_scores(fitted, photos.take(score), classes))
+                tried = replace(options, patch_size=(size,), components=(components,), rank=(rank,))
+                scores = np.concatenate(held)
+                if tried != options and held_out:
+                    logger.info(
+                        "Patches of %d pixels, %d components%s: %.1f%% of held-out photos right",
+                        size,
+                        components,
+                        f", rank {rank}" * isinstance(estimator, ISVClassifier),
+                        100 * np.mean(scores.argmax(1) == truth),
+                    )
+                yield _Trial(tried, describer, photos, estimator, scores, truth)
+
+
+def _estimator(job: Job, ubm: FrozenEstimator, rank: int) -> Estimator:
+    unit = job.settings.patches.unit_offsets
+    if job.settings.method == "gmm":
+        return MAPClassifier(ubm, normalize=unit)
+    return ISVClassifier(ubm, rank=rank, normalize=unit, random_state=job.settings.seed)
+
+
+def _scores(estimator: Estimator, photos: _Photos, classes: int) -> np.ndarray:
+    """Return scores (photos, classes). A class that the estimator has not met ties for last."""
+    known = estimator.decision_function(photos)
+    if known.ndim == 1:  # only differences between a photo's scores matter
+        known = np.stack([np.zeros_like(known), known], axis=1)
+    scores = np.repeat(known.min(1, keepdims=True), classes, axis=1)
+    scores[:, estimator.classes_] = known
+    return scores
+
+
+def _encoder(describer: keras.Model, state: Arrays) -> keras.Model:
+    rank = state["subspace"].shape[1] if "subspace" in state else 0
+    layer = Supervector(len(state["means"]), rank)
+    supervector = layer(describer.output)
+    layer.set_weights([state[weight.name] for weight in layer.weights])
+    embedding = keras.layers.UnitNormalization()(keras.layers.Flatten()(supervector))
+    outputs = {"descriptors": describer.output, "embedding": embedding, "supervector": supervector}
+    return keras.Model(describer.input, outputs, name="encoder")
+
+
+def _head(classes: list[str], encoder: keras.Model, decision: Decision, state: Arrays) -> Head:
+    layer = LinearScores(len(classes), bool(state["normalize"]))
+    inputs = named_inputs({"supervector": state["means"].shape})
+    scorer = keras.Model(inputs, layer(inputs["supervector"]), name="scorer")
+    layer.set_weights([state["offsets"]])
+    return Head(classes, encoder, scorer, decision, state)
