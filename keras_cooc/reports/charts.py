@@ -77,8 +77,8 @@ def training_curves(history: list[dict[str, Any]]) -> list[Chart]:
     charts = []
     for key, title, style, finest in (
         ("val_accuracy", "Validation accuracy", "{:.0%}", 0.01),
-        ("val_loss", "Validation loss", "{:.3g}", 0.001),
-        ("loss", "Training loss", "{:.3g}", 0.001),
+        ("val_loss", "Validation loss", "{:.2f}", 0.01),
+        ("loss", "Training loss", "{:.2f}", 0.01),
     ):
         lines: dict[str, list[Dot]] = {}
         for epoch, row in zip(epochs, history, strict=True):

@@ -15,8 +15,9 @@ COLOURS = ((255, 170, 0), (0, 190, 255))
 # Below this share of its peak, a map is not drawn.
 THRESHOLD = 0.2
 
-_PANEL = (300, 225)
-_GAP, _MARGIN, _LINE, _PAGE_WIDTH = 8, 20, 21, 1920
+_PANEL = (400, 225)
+_GAP, _MARGIN, _LINE, _PAGE_WIDTH = 8, 20, 21, 2200
+LARGEST = (2 * _PANEL[0] + _GAP, 2 * _PANEL[1] + _GAP)
 _INK, _GREY = "#1c2128", "#59636e"
 # Pillow's own font has little beyond ASCII. One of these is on most Linux, macOS and Windows.
 _FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "segoeui.ttf")
@@ -29,11 +30,15 @@ class Canvas:
     image: Image.Image
     frame: Box
 
-    def fitted(self, size: tuple[int, int]) -> "Canvas":
-        """Return the canvas as large as fits in `size`."""
-        ratio = min(size[0] / self.image.width, size[1] / self.image.height)
-        width, height = (max(1, round(side * ratio)) for side in self.image.size)
-        return Canvas(self.image.resize((width, height), reducing_gap=2), self.frame)
+    def fitted(self, size: tuple[int, int], part: Box | None = None) -> "Canvas":
+        """Return the canvas, or a `part` of its frame, as large as fits in `size`."""
+        part = part or self.frame
+        corners = np.clip([self.place(*part[:2]), self.place(*part[2:])], 0, self.image.size)
+        sides = corners[1] - corners[0]
+        width, height = (max(1, round(side)) for side in sides * min(size / sides))
+        (x0, y0), (x1, y1) = corners
+        image = self.image.resize((width, height), box=(x0, y0, x1, y1), reducing_gap=2)
+        return Canvas(image, part)
 
     def place(self, x: float, y: float) -> tuple[float, float]:
         """Return where a point of the original photo lies on the canvas."""
@@ -53,19 +58,19 @@ class Canvas:
         """Return the photo, dimmed, under one heatmap of a pair, with a ring round its peak."""
         strength = self._spread(pair.heatmaps[which], pair.region)
         strength = ((strength - THRESHOLD) / (1 - THRESHOLD)).clip(0, 1)[..., None]
-        dimmed = np.asarray(ImageEnhance.Color(self.image).enhance(0.25)) * 0.6
+        dimmed = np.asarray(ImageEnhance.Color(self.image).enhance(0.25)) * 0.65
         # Tinting the photo's own light and shade leaves the part that fires recognisable.
         grey = ImageOps.grayscale(self.image)
-        dark = tuple(round(0.55 * channel) for channel in COLOURS[which])
+        dark = tuple(round(0.7 * channel) for channel in COLOURS[which])
         tinted = np.asarray(ImageOps.colorize(grey, dark, "white", COLOURS[which], midpoint=150))
         blend = dimmed + np.sqrt(strength) * (tinted - dimmed)
         image = Image.fromarray(blend.round().astype(np.uint8))
 
-        # Pillow draws hard edges; drawing large and shrinking smooths them.
-        ring = Image.new("L", (3 * image.width, 3 * image.height))
-        x, y = self.place(*pair.peaks[which])
-        ImageDraw.Draw(ring).circle((3 * x, 3 * y), 24, outline=255, width=5)
-        image.paste("white", mask=ring.reduce(3))
+        if pair.heatmaps[which].any():
+            ring = Image.new("L", (3 * image.width, 3 * image.height))  # shrunk, for a smooth edge
+            x, y = self.place(*pair.peaks[which])
+            ImageDraw.Draw(ring).circle((3 * x, 3 * y), 24, outline=255, width=5)
+            image.paste("white", mask=ring.reduce(3))
         return image
 
     def _spread(self, heatmap: np.ndarray, region: Box) -> np.ndarray:
@@ -88,8 +93,7 @@ class Figure:
 
 def photo_figure(canvas: Canvas, window: Box) -> Figure:
     """Return the photo with the backbone's window, as tall as a `pair_figure`."""
-    large = canvas.fitted((2 * _PANEL[0] + _GAP, 2 * canvas.fitted(_PANEL).image.height + _GAP))
-    return Figure(large.outline(window), [])
+    return Figure(canvas.fitted(LARGEST).outline(window), [])
 
 
 def pair_figure(canvas: Canvas, pair: Pair, heading: str) -> Figure:
@@ -117,7 +121,8 @@ def describe_offset(pair: Pair) -> str:
 
 def page(title: str, subtitle: str, figures: list[Figure]) -> Image.Image:
     """Lay figures out in rows under a heading."""
-    places, x, y, right, bottom = [], _MARGIN, _MARGIN + 62, 560, 0
+    y = bottom = _MARGIN + 62
+    places, x, right = [], _MARGIN, 560
     for figure in figures:
         width = max(figure.image.width, 210)  # room for the caption under a narrow photo
         if x + width > _PAGE_WIDTH:

@@ -8,7 +8,7 @@ import tempfile
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from keras_cooc.pixels import Photo
 from keras_cooc.reports import drawing
 from keras_cooc.reports.drawing import Canvas
 from keras_cooc.reports.evidence import Evidence, Pair, Witness
+from keras_cooc.storage import numbered
 
 SHEET_PHOTOS = 6
 
@@ -76,7 +77,8 @@ def explain(
             evidence.strongest(pairs),
         )
         if album:
-            explanation = replace(explanation, picture=album.add(explanation, canvas, evidence))
+            picture = album.add(photo, explanation, canvas, evidence)
+            explanation = replace(explanation, picture=picture)
         explanations.append(explanation)
     if album:
         album.write_sheets()
@@ -122,16 +124,18 @@ class _Album:
 
     def __init__(self, folder: Path, witness: Witness) -> None:
         self.folder, self.witness = folder, witness
-        self.sheets: dict[int, list[tuple[Pair, drawing.Figure]]] = defaultdict(list)
+        self.sheets: dict[int, list[tuple[Pair, Photo, str]]] = defaultdict(list)
         with writing(folder):  # fail before the slow work
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
         self._arrays = itertools.count(1)
 
-    def add(self, explanation: Explanation, canvas: Canvas, evidence: Evidence) -> Path:
+    def add(
+        self, photo: Photo, explanation: Explanation, canvas: Canvas, evidence: Evidence
+    ) -> Path:
         """Write a photo's picture, and consider the photo for its class's sheet."""
         file = Path(explanation.path or f"photo {next(self._arrays)}")
-        canvas = canvas.fitted((640, 640))
+        canvas = canvas.fitted(drawing.LARGEST)
         figures = [drawing.photo_figure(canvas, evidence.window)]
         figures += [
             drawing.pair_figure(canvas, pair, self._name(pair)) for pair in explanation.pairs
@@ -143,10 +147,9 @@ class _Album:
         # As in the paper, a class's sheet shows the pair with the largest weight.
         pair = evidence.pair(int(np.argmax(self.witness.weights(evidence.label))))
         sheet = self.sheets[evidence.label]
-        if len(sheet) < SHEET_PHOTOS or pair.influence > sheet[-1][0].influence:
-            sheet.append((pair, drawing.pair_figure(canvas, pair, file.name)))
-            sheet.sort(key=lambda entry: -entry[0].influence)
-            del sheet[SHEET_PHOTOS:]
+        sheet.append((pair, photo, file.name))
+        sheet.sort(key=lambda entry: -entry[0].influence)
+        del sheet[SHEET_PHOTOS:]
         return _save_new(picture, self.folder, f"{safe_name(file.stem, 'photo')}-explained")
 
     def write_sheets(self) -> None:
@@ -154,7 +157,12 @@ class _Album:
         for label, sheet in self.sheets.items():
             name = self.witness.model.classes[label]
             subtitle = f"{self._name(sheet[0][0])}: the pair with most weight for this class"
-            picture = drawing.page(name, subtitle, [figure for _, figure in sheet])
+            figures = []
+            # Reading the photos again spares holding those of hundreds of sheets in memory.
+            for pair, photo, caption in sheet:
+                with suppress(PhotoError):
+                    figures.append(drawing.pair_figure(_canvas(photo), pair, caption))
+            picture = drawing.page(name, subtitle, figures)
             _save_new(picture, self.folder / "classes", f"{safe_name(name, 'class')}-sheet")
 
     def _name(self, pair: Pair) -> str:
@@ -166,9 +174,8 @@ def _save_new(picture: Image.Image, folder: Path, stem: str) -> Path:
     picture.save(encoded, "JPEG", quality=88, subsampling=0)
     with writing(folder):
         folder.mkdir(exist_ok=True)
-        file, numbers = folder / f"{stem}.jpg", itertools.count(2)
-        while os.path.lexists(file):
-            file = folder / f"{stem}-{next(numbers)}.jpg"
+        files = (Path(f"{name}.jpg") for name in numbered(folder / stem))
+        file = next(file for file in files if not os.path.lexists(file))
         with file.open("xb") as stream:
             stream.write(encoded.getbuffer())
     return file

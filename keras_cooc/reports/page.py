@@ -159,9 +159,10 @@ def _explanations(model: Classifier, answers: list[_Answer]) -> list[dict[str, A
     for answer, found in zip(chosen, examined, strict=True):
         if isinstance(found, PhotoError):
             continue
-        canvas, evidence = found[0].fitted(_THUMBNAIL), found[1]
+        canvas, evidence = found
+        whole, close = canvas.fitted(_THUMBNAIL), canvas.fitted(_THUMBNAIL, evidence.window)
         for pair in evidence.strongest(1):
-            panels = [canvas.outline(evidence.window), *(canvas.overlay(pair, n) for n in (0, 1))]
+            panels = [whole.outline(evidence.window), *(close.overlay(pair, n) for n in (0, 1))]
             explanations.append(
                 {
                     "answer": answer,
