@@ -71,8 +71,8 @@ class Patches:
 
     patch_size: tuple[int, ...] = option((14,), "Side of a patch, in pixels.", least=1)
     each_patch: bool = option(False, "Run the network on each patch, as the paper does (slow).")
-    attended: float = option(
-        0.125, "Share of the patches to keep, by DINOv2's attention.", least=0.001, most=1
+    salient: float = option(
+        0.125, "Share of the patches to keep: the most attended or active.", least=0.001, most=1
     )
     ldcnn: bool = option(False, "Shorten features by a retrained layer, not by PCA.")
     descriptor_size: int = option(128, "Values that describe a patch.", least=2, most=1024)
@@ -117,14 +117,21 @@ OPTIONS = {
 }
 
 # The dataclasses' defaults suit DINOv2. These replace them on the other backbones.
-CONVOLUTIONAL = {"image_size": 448, "glance": 0, "filters": 128, "join": False}
+CONVOLUTIONAL = {
+    "image_size": 448,
+    "glance": 0,
+    "filters": 128,
+    "join": False,
+    "patch_size": (32,),
+    "salient": 0.25,
+    "descriptor_size": 256,
+}
+# These go first where a patch is an image of its own, or fc6's input.
+LARGE_PATCHES = {"image_size": 224, "glance": 0, "patch_size": (96,), "salient": 1.0}
 
-# Where a patch is an image of its own or fc6's input, it is larger and the photo smaller.
-LARGE_PATCHES = {"image_size": 224, "glance": 0, "patch_size": (96,)}
-
-_LOCAL = {"backbone": "vgg16", "fc6": True, "image_size": 224}
+_LOCAL = {"backbone": "vgg16", "fc6": True, "image_size": 224, "descriptor_size": 128}
 _LOCAL_SVM = {**_LOCAL, "method": "linear", "head": "svm"}
-_LOCAL_GMM = {**_LOCAL, "method": "gmm", "unit_offsets": False}
+_LOCAL_GMM = {**_LOCAL, "method": "gmm", "patch_size": (96,), "salient": 1.0, "unit_offsets": False}
 _PAPER = {
     "taps": 3,
     "filters": 128,

@@ -58,10 +58,10 @@ class EachPatch(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable(package="keras_cooc")
 class PatchList(keras.layers.Layer):
-    """List a grid of patches (batch, h, w, d) as (batch, patches, d).
+    """List the most salient of a grid of patches (batch, h, w, d) as (batch, patches, d).
 
     Args:
-        share: Given a `gate` (batch, h, w, 1), keep this share of the patches: its highest.
+        share: How many to keep: those whose `saliency` (batch, h, w, 1) is highest.
         xy: Append each patch's place in the grid, from −1 to 1 each way.
     """
 
@@ -70,25 +70,20 @@ class PatchList(keras.layers.Layer):
         self.share = share
         self.xy = xy
 
-    def call(self, grid: tf.Tensor, gate: tf.Tensor | None = None) -> tf.Tensor:
+    def call(self, grid: tf.Tensor, saliency: tf.Tensor) -> tf.Tensor:
         _, height, width, size = grid.shape
         patches = tf.reshape(grid, [-1, height * width, size])
         if self.xy:
             places = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
             places = tf.constant(np.stack(places, -1).reshape(-1, 2), patches.dtype)
             patches = tf.concat([patches, places + tf.zeros_like(patches[..., :1])], axis=-1)
-        if gate is None:
-            return patches
-        best = tf.math.top_k(tf.reshape(gate, [-1, height * width]), self._kept(height * width))
+        kept = self.compute_output_shape(grid.shape)[1]
+        best = tf.math.top_k(tf.reshape(saliency, [-1, height * width]), kept)
         return tf.gather(patches, best.indices, batch_dims=1)
 
-    def _kept(self, patches: int) -> int:
-        return max(1, round(self.share * patches))
-
-    def compute_output_shape(self, grid_shape: tuple, gate_shape: tuple | None = None) -> tuple:
+    def compute_output_shape(self, grid_shape: tuple) -> tuple:
         batch, height, width, size = grid_shape
-        patches = height * width if gate_shape is None else self._kept(height * width)
-        return (batch, patches, size + 2 * self.xy)
+        return (batch, max(1, round(self.share * height * width)), size + 2 * self.xy)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "share": self.share, "xy": self.xy}

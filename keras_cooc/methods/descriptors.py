@@ -1,6 +1,7 @@
 """Cutting a photo into patches, and describing each by a short vector."""
 
 import math
+from functools import partial
 
 import keras
 import numpy as np
@@ -50,34 +51,40 @@ def describe(job: Job, size: int, narrow: Affine | None) -> tuple[Tensors, keras
     options = job.settings.patches
     inputs, grid, gate = _patches(job, size, narrow)
     if narrow is None:
+        if "gate" not in job.backbone.top.output:  # a few of a ReLU's outputs dwarf the rest
+            grid = keras.ops.sqrt(grid)
         grid = keras.layers.UnitNormalization()(grid)
-        listed = keras.Model(inputs, PatchList(options.attended)(grid, **gate))
+        listed = keras.Model(inputs, PatchList(options.salient)(grid, gate))
         grid = dense(_principal_axes(listed, job))(grid)
-    return inputs, PatchList(options.attended, options.xy)(grid, **gate)
+    grid = keras.layers.UnitNormalization()(grid)
+    return inputs, PatchList(options.salient, options.xy)(grid, gate)
 
 
 def _patches(
     job: Job, size: int, narrow: Affine | None
-) -> tuple[Tensors, keras.KerasTensor, Tensors]:
-    """Return the inputs, each patch's feature (batch, h, w, d), and its `gate` if there is one."""
-    shapes, view = job.features.shapes, job.settings.view
-    name = f"patches_{size}" if job.settings.patches.each_patch else _map_name(shapes)
-    inputs = named_inputs({name: shapes[name]})
-    grid, gate = inputs[name], {}
-    cells = _cells(size, view.image_size, grid.shape[1])
+) -> tuple[Tensors, keras.KerasTensor, keras.KerasTensor]:
+    """Return the inputs, each patch's feature (batch, h, w, d), and its saliency (batch, h, w, 1).
 
-    if name == "pool5":
-        if narrow is not None:
-            return inputs, fc6.on_windows(grid, cells, *narrow), gate
-        kernel, bias = job.backbone.top.get_layer("fc1").get_weights()
-        return inputs, fc6.on_windows(grid, cells, kernel, bias, "relu"), gate
-    if not job.settings.patches.each_patch:
-        average = keras.layers.AveragePooling2D(cells, strides=1)
-        grid = average(grid)
-        if "gate" in shapes:
-            inputs |= named_inputs({"gate": shapes["gate"]})
-            gate["gate"] = average(keras.layers.Reshape((*shapes["gate"], 1))(inputs["gate"]))
-    return inputs, grid if narrow is None else dense(narrow)(grid), gate
+    A patch is as salient as it is attended, or without attention as its activations are strong.
+    """
+    shapes, each_patch = job.features.shapes, job.settings.patches.each_patch
+    name = f"patches_{size}" if each_patch else _map_name(shapes)
+    inputs = named_inputs({each: shapes[each] for each in (name, "gate") if each in shapes})
+    grid = inputs[name]
+    cells = 1 if each_patch else _cells(size, job.settings.view.image_size, grid.shape[1])
+    average = partial(keras.layers.AveragePooling2D, cells, strides=1)
+    if "gate" in inputs:
+        gate = average()(keras.ops.expand_dims(inputs["gate"], -1))
+    else:
+        gate = average()(keras.ops.norm(grid, axis=-1, keepdims=True))
+
+    if name != "pool5":
+        grid = average()(grid)
+        return inputs, grid if narrow is None else dense(narrow)(grid), gate
+    if narrow is not None:
+        return inputs, fc6.on_windows(grid, cells, *narrow), gate
+    kernel, bias = job.backbone.top.get_layer("fc1").get_weights()
+    return inputs, fc6.on_windows(grid, cells, kernel, bias, "relu"), gate
 
 
 def _principal_axes(listed: keras.Model, job: Job) -> Affine:

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -95,7 +96,7 @@ class Features:
         rows = pixels.batched(range(len(self)), size)
         return pixels.map_ahead(lambda some: self.read(some, names), rows, threads=1)
 
-    def through(self, model: keras.Model, description: str) -> Iterator[Arrays]:
+    def through(self, model: keras.Model, description: str) -> Iterator[Any]:
         """Yield, batch by batch, the outputs of a model whose inputs are named features."""
         signature = {name: tf.TensorSpec(x.shape) for name, x in model.input.items()}
         function = tf.function(model, input_signature=[signature], autograph=False)
