@@ -78,8 +78,9 @@ class Patches:
     descriptor_size: int = option(128, "Values that describe a patch.", least=2, most=1024)
     xy: bool = option(False, "Append each patch's place to its descriptor.")
     components: tuple[int, ...] = option(
-        (2, 4, 8, 16), "Gaussians in the background model.", least=1, most=4096
+        (2, 8, 32), "Gaussians in the background model.", least=1, most=4096
     )
+    centred_ubm: bool = option(True, "Learn that model from how patches vary within a photo.")
     rank: tuple[int, ...] = option((32,), "Size of ISV's session subspace.", least=1, most=512)
     unit_offsets: bool = option(True, "Score as if each class's offset had unit length.")
 
@@ -131,7 +132,14 @@ LARGE_PATCHES = {"image_size": 224, "glance": 0, "patch_size": (96,), "salient":
 
 _LOCAL = {"backbone": "vgg16", "fc6": True, "image_size": 224, "descriptor_size": 128}
 _LOCAL_SVM = {**_LOCAL, "method": "linear", "head": "svm"}
-_LOCAL_GMM = {**_LOCAL, "method": "gmm", "patch_size": (96,), "salient": 1.0, "unit_offsets": False}
+_LOCAL_GMM = {
+    **_LOCAL,
+    "method": "gmm",
+    "patch_size": (32, 64, 128),
+    "salient": 1.0,
+    "centred_ubm": False,
+    "unit_offsets": False,
+}
 _PAPER = {
     "taps": 3,
     "filters": 128,

@@ -56,6 +56,25 @@ class _Photos:
         return replace(self, rows=self.rows[rows])
 
 
+class _Centred:
+    """Each photo's descriptors, moved so that all photos have the same mean.
+
+    Otherwise the mixture spends its components on the classes, where it should find their parts.
+    A class that has a component to itself has no offset from it, and so cannot be scored.
+    """
+
+    def __init__(self, photos: _Photos) -> None:
+        self.photos = photos
+        self.mean = sum(photos[index].mean(0) for index in range(len(photos))) / len(photos)
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        photo = self.photos[index]
+        return photo - photo.mean(0) + self.mean
+
+
 @dataclass(frozen=True)
 class _Trial:
     """One patch size, component count and rank, with its scores on held-out photos."""
@@ -113,9 +132,9 @@ def _trials(job: Job) -> Iterator[_Trial]:
     for size in options.patch_size:
         describer = keras.Model(*descriptors.describe(job, size, narrow))
         photos = _Photos.describe(job.features, describer)
-        for components in options.components:
-            # The mixture sees no label, so all folds can share it.
-            ubm = FrozenEstimator(UBM(components, EM_STEPS, random_state=seed).fit(photos))
+        # A mixture sees no label, so all folds can share it.
+        for ubm in _mixtures(photos, options, seed):
+            components = ubm.n_components
             for rank in options.rank if job.settings.method == "isv" else options.rank[:1]:
                 estimator = _estimator(job, ubm, rank)
                 held = [np.zeros((0, classes), np.float32)]
@@ -133,6 +152,15 @@ def _trials(job: Job) -> Iterator[_Trial]:
                         100 * np.mean(scores.argmax(1) == truth),
                     )
                 yield _Trial(tried, describer, photos, estimator, scores, truth)
+
+
+def _mixtures(photos: _Photos, options: Patches, seed: int) -> Iterator[FrozenEstimator]:
+    """Yield a background model of each size that there are descriptors enough for."""
+    each = len(photos[0])
+    source = _Centred(photos) if options.centred_ubm and each > 1 else photos
+    sizes = [size for size in options.components if size <= each * len(photos)]
+    for size in sizes or [min(options.components)]:  # which the UBM then refuses
+        yield FrozenEstimator(UBM(size, EM_STEPS, random_state=seed).fit(source))
 
 
 def _estimator(job: Job, ubm: FrozenEstimator, rank: int) -> Estimator:

@@ -1,0 +1,124 @@
+"""Measure how well classes are enrolled from one or five photos.
+
+    python benchmarks/enrolment.py CUB_FOLDER [--only resnet50|default|five]
+
+CUB_FOLDER is an unpacked CUB_200_2011, or a subset in its layout. Each photo goes through the
+backbone once; each draw then calls the method's own `enroll`, as `keras_cooc.enroll` does.
+
+One photo: learn on the odd classes' training photos, enrol each even class from one training photo,
+and tell the even classes' test photos apart. The baseline is the cosine with that one photo's
+global vector. Five photos: leave five classes out of a default model, enrol them, and test on all.
+"""
+
+import argparse
+
+import numpy as np
+from patches import Bench
+
+from keras_cooc import data, partition
+from keras_cooc.methods import METHODS
+from keras_cooc.settings import resolve
+
+DRAWS = 20
+NEW_CLASSES, NEW_PHOTOS = 5, 5
+# How many different sets of classes are left out, and the draws of photos for each.
+SETS, SET_DRAWS = 6, 5
+
+
+def of(examples, classes):
+    return [example for example in examples if example.label in classes]
+
+
+def labels_of(examples):
+    return np.array([example.label for example in examples])
+
+
+def draw(examples, each, random):
+    """Return the rows of `each` photos of every class."""
+    labels = labels_of(examples)
+    rows = [np.flatnonzero(labels == name) for name in np.unique(labels)]
+    return np.concatenate([random.choice(some, each, replace=False) for some in rows])
+
+
+def enrolled(settings, head, encoded, examples, rows):
+    method = METHODS[settings.method]
+    photos = [{name: encoded[name][row] for name in method.ENROLS_FROM} for row in rows]
+    return method.enroll(head, photos, labels_of(examples)[rows].tolist())
+
+
+def right(head, encoded, examples, among=None):
+    """Return whether each photo gets its own class, of `among` or of all."""
+    scores = head.scorer({name: encoded[name] for name in head.scorer.input}).numpy()
+    scores = np.where(np.isin(head.classes, among or head.classes), scores, -np.inf)
+    return np.array(head.classes)[scores.argmax(1)] == labels_of(examples)
+
+
+def mean(values):
+    return f"{100 * np.mean(values):.1f} ± {100 * np.std(values, ddof=1) / len(values) ** 0.5:.1f}"
+
+
+def one_photo(photos, classes, settings):
+    odd, even = classes[::2], classes[1::2]
+    learn, pool, test = of(photos.learn, odd), of(photos.learn, even), of(photos.test, even)
+    bench = Bench(settings, learn + pool + test)
+    head, _ = bench.fit(settings, learn)
+    encoded_pool, encoded_test = (bench.outputs(head.encoder, part) for part in (pool, test))
+    vectors, queries = (
+        bench.take(part).read(range(len(part)), ["pooled"])["pooled"] for part in (pool, test)
+    )
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    random, ours, cosine = np.random.default_rng(0), [], []
+    for _ in range(DRAWS):
+        rows = draw(pool, 1, random)
+        new = enrolled(settings, head, encoded_pool, pool, rows)
+        ours.append(right(new, encoded_test, test, even).mean())
+        nearest = rows[(queries @ vectors[rows].T).argmax(1)]
+        cosine.append(np.mean(labels_of(pool)[nearest] == labels_of(test)))
+    print(
+        f"One photo, {settings.method} on {settings.view.backbone}: enroll {mean(ours)}, "
+        f"cosine {mean(cosine)}, difference {mean(np.subtract(ours, cosine))}"
+    )
+
+
+def five_photos(photos, classes):
+    settings, random = resolve(), np.random.default_rng(0)
+    bench = Bench(settings, photos.learn + photos.test)
+    on_new, before, after = [], [], []
+    for added in random.permutation(classes)[: SETS * NEW_CLASSES].reshape(SETS, -1).tolist():
+        head, _ = bench.fit(settings, of(photos.learn, set(classes) - set(added)))
+        pool, is_new = of(photos.learn, added), np.isin(labels_of(photos.test), added)
+        encoded_pool, encoded = (bench.outputs(head.encoder, part) for part in (pool, photos.test))
+        draws = (draw(pool, NEW_PHOTOS, random) for _ in range(SET_DRAWS))
+        heads = (enrolled(settings, head, encoded_pool, pool, rows) for rows in draws)
+        hits = np.array([right(each, encoded, photos.test) for each in heads])
+        on_new.append(hits[:, is_new].mean())
+        before.append(right(head, encoded, photos.test)[~is_new].mean())
+        after.append(hits[:, ~is_new].mean())
+    cost = np.subtract(before, after)
+    print(
+        f"Five classes from five photos: new {mean(on_new)} (least {100 * min(on_new):.1f}); old "
+        f"{mean(before)} before and {mean(after)} after; cost {mean(cost)} "
+        f"(most {100 * cost.max():.1f})"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("cub_folder")
+    parser.add_argument("--only", choices=["resnet50", "default", "five"])
+    arguments = parser.parse_args()
+    listing = data.load("cub", arguments.cub_folder)
+    photos, classes = partition.for_fit(listing, 0), listing.classes
+    if arguments.only in (None, "resnet50"):
+        one_photo(photos, classes, resolve(method="isv", backbone="resnet50"))
+    if arguments.only in (None, "default"):
+        one_photo(photos, classes, resolve())
+    if arguments.only in (None, "five"):
+        five_photos(photos, classes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+"""Measure the patch pipeline.
+
+    python benchmarks/patches.py defaults DATA [--data-dir DIR]
+    python benchmarks/patches.py systems DATA [--data-dir DIR] [--backbone NAME] [--weights SOURCE]
+    python benchmarks/patches.py passes DATA [--data-dir DIR]
+
+`defaults` fits gmm and isv as the command does. `systems` fits the paper's five on one pass of the
+backbone. `passes` compares the shared pass with each patch through resnet18, on some of DATA's
+photos; a second run finds their features in the cache, and spends its time on the timing alone.
+"""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_cooc
+from keras_cooc import backbones, data, partition, pixels
+from keras_cooc.engine import BATCH, MANY_PHOTOS, Engine
+from keras_cooc.methods import METHODS
+from keras_cooc.methods.job import Job
+from keras_cooc.settings import resolve
+from keras_cooc.training.features import Features, Shot
+
+SYSTEMS = ("svm-cnn", "svm-ldcnn", "gmm-pca-cnn", "gmm-ldcnn", "gmm-ldcnn-xy")
+PASSES = {
+    "method": "isv",
+    "backbone": "resnet18",
+    "image_size": 224,
+    "patch_size": 64,
+    "salient": 1,
+}
+PHOTOS_A_CLASS = 15  # in each split, for `passes`
+
+
+class Bench:
+    """One backbone's cached features of some photos, on which methods can be fitted and scored."""
+
+    def __init__(self, settings, examples):
+        self.backbone = backbones.build(settings.view)
+        extractor = METHODS[settings.method].extractor(self.backbone, settings)
+        view = replace(settings.view, weights=None)
+        self.features = Features(extractor, [*map(Shot, examples)], view.backbone, view)
+        self.rows = {example: row for row, example in enumerate(examples)}
+
+    def take(self, examples):
+        return self.features.take(self.rows[example] for example in examples)
+
+    def fit(self, settings, examples):
+        """Return the head, and the settings that it kept."""
+        keras.utils.set_random_seed(settings.seed)
+        with tempfile.TemporaryDirectory() as checkpoints:
+            job = Job(settings, self.backbone, self.take(examples), Path(checkpoints))
+            return METHODS[settings.method].fit(job), job.settings
+
+    def outputs(self, model, examples):
+        """Return each of a model's named outputs for all the photos."""
+        batches = list(self.take(examples).through(model, "Scoring"))
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def kept(settings):
+    if settings.method == "linear":
+        return ""
+    return f"{settings.patches.patch_size[0]} px, {settings.patches.components[0]} components"
+
+
+def defaults(listing):
+    for method in ("gmm", "isv"):
+        record = keras_cooc.fit(listing, method).record
+        top1, linear = record.figures["top1"], record.figures["linear_top1"]
+        print(f"{method}: {top1:.1%} ({kept(record.settings)}); linear baseline {linear:.1%}")
+
+
+def systems(listing, **view):
+    photos = partition.for_fit(listing, 0)
+    bench = Bench(resolve(SYSTEMS[-1], **view), photos.learn + photos.test)
+    truth = np.array([example.label for example in photos.test])
+    for preset in SYSTEMS:
+        for method in ["linear"] if preset.startswith("svm") else ["gmm", "isv"]:
+            head, settings = bench.fit(resolve(preset, method=method, **view), photos.learn)
+            best = bench.outputs(head.model(), photos.test)["scores"].argmax(1)
+            top1 = np.mean(np.array(head.classes)[best] == truth)
+            print(f"{preset:13} {method:6} {top1:6.1%}  {kept(settings)}", flush=True)
+
+
+def passes(listing):
+    seen, some = Counter(), []
+    for example in listing.examples:
+        seen[example.label, example.split] += 1
+        if seen[example.label, example.split] <= PHOTOS_A_CLASS:
+            some.append(example)
+    squares = np.stack([pixels.load(example, PASSES["image_size"]) for example in some[:BATCH]])
+
+    seconds = {}
+    for name, each_patch, repeats in (("shared pass", False, 30), ("each patch", True, 3)):
+        listed = replace(listing, examples=tuple(some))
+        model = keras_cooc.fit(listed, each_patch=each_patch, **PASSES)
+        describer = keras.Model(model.model.input, {"out": model.model.output["descriptors"]})
+        seconds[name] = time_a_photo(Engine(describer, MANY_PHOTOS), squares, repeats)
+        figures = model.record.figures
+        print(
+            f"{name}: {1000 * seconds[name]:.1f} ms a photo for "
+            f"{describer.output['out'].shape[1]} patches; "
+            f"{figures['top1']:.1%} on {figures['images']} photos"
+        )
+    print(f"The shared pass is {seconds['each patch'] / seconds['shared pass']:.1f}× faster.")
+
+
+def time_a_photo(engine, squares, repeats):
+    engine(squares)
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        engine(squares)
+        times.append(time.perf_counter() - start)
+    return np.median(times) / len(squares)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["defaults", "systems", "passes"])
+    parser.add_argument("data")
+    parser.add_argument("--data-dir")
+    parser.add_argument("--backbone", default="vgg16", help="for `systems`")
+    parser.add_argument("--weights", help="for `systems`")
+    arguments = parser.parse_args()
+    listing = data.load(arguments.data, arguments.data_dir)
+    if arguments.what == "systems":
+        systems(listing, backbone=arguments.backbone, weights=arguments.weights)
+    else:
+        {"defaults": defaults, "passes": passes}[arguments.what](listing)
+
+
+if __name__ == "__main__":
+    main()
