@@ -147,8 +147,8 @@ _PAPER = {
     "smoothing": 0.5,
     "join": False,
     "start": "he",
-    "epochs": 8,
-    "tune_epochs": 4,
+    "epochs": 6,
+    "tune_epochs": 2,
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "best": {"backbone": "dinov2-base", "image_size": 336},

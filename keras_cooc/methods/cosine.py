@@ -18,7 +18,7 @@ from keras_cooc.training.embeddings import Embeddings
 # Whitening changes only this many leading directions; the rest vary too little to matter.
 RANK = 512
 # What is added to the variance of each direction, as a share of the total within classes.
-SHRINKAGES = (0.001, 0.003, 0.01, 0.03, 0.1)
+SHRINKAGES = (0.0003, 0.001, 0.003, 0.01, 0.03)
 # Scored where a class has no photo in a fold: no cosine is lower.
 _ABSENT = -1.0
 

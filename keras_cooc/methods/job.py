@@ -50,7 +50,8 @@ class Job:
 
         Cross-validation uses every photo, but is fair only to what has not yet learned from the
         labels; otherwise there is one pair, split by `validation`. A photo and its mirror image
-        are on the same side. Only photos of classes that are left to learn from are scored.
+        are on the same side. Only photos of classes that are left to learn from are scored, and
+        only if two such classes are left.
         """
         if cross_validate:
             photos = list(dict.fromkeys(self.features.examples))
@@ -65,4 +66,4 @@ class Job:
             (np.flatnonzero(~held), np.flatnonzero(held & plain & np.isin(labels, labels[~held])))
             for held in masks
         ]
-        return [(learn, score) for learn, score in pairs if len(score)]
+        return [(learn, score) for learn, score in pairs if len(score) and np.ptp(labels[learn])]

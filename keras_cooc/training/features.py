@@ -1,9 +1,10 @@
 """The frozen backbone's features of a set of photos, computed once and read back in batches."""
 
 import copy
+import functools
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,16 @@ from keras_cooc.training.cache import FeatureCache, fingerprint
 logger = logging.getLogger(__name__)
 
 _HALF_MAX = float(np.finfo(np.float16).max)
+
+
+@functools.lru_cache(maxsize=1)  # a stage validates one model after each epoch
+def _graph(model: keras.Model) -> Callable:
+    return tf.function(model, input_signature=[input_specs(model)], autograph=False)
+
+
+def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
+    """Return the signature of a model whose inputs are named features."""
+    return {name: tf.TensorSpec(x.shape) for name, x in model.input.items()}
 
 
 @dataclass(frozen=True)
@@ -98,11 +109,9 @@ class Features:
 
     def through(self, model: keras.Model, description: str) -> Iterator[Any]:
         """Yield, batch by batch, the outputs of a model whose inputs are named features."""
-        signature = {name: tf.TensorSpec(x.shape) for name, x in model.input.items()}
-        function = tf.function(model, input_signature=[signature], autograph=False)
         with progress(description, len(self)) as advance:
-            for batch in self.batches(signature):
-                outputs = tf.nest.map_structure(np.asarray, function(batch))
+            for batch in self.batches(model.input):
+                outputs = tf.nest.map_structure(np.asarray, _graph(model)(batch))
                 advance(len(next(iter(batch.values()))))
                 yield outputs
 

@@ -20,7 +20,7 @@ from keras_cooc.progress import progress
 from keras_cooc.settings import Settings
 from keras_cooc.storage import staged
 from keras_cooc.training.calibration import temperature
-from keras_cooc.training.features import Features
+from keras_cooc.training.features import Features, input_specs
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,8 @@ Epoch = dict[str, Any]
 
 # Stop after this many epochs without a better model.
 PATIENCE = 3
-# Pretrained layers learn at this share of the rate.
-PRETRAINED_RATE = 0.1
+# Pretrained layers learn at this share of the rate, if their weights are of He's size.
+PRETRAINED_RATE = 0.03
 # The length that centred embeddings are scaled to before the dense layer.
 _LENGTH = 4.0
 
@@ -106,7 +106,7 @@ class Trainer:
     def _step(
         self, model: keras.Model, optimizer: keras.Optimizer, pretrained: keras.Model | None
     ) -> Callable[[Arrays, np.ndarray], tf.Tensor]:
-        slow = {id(weight) for weight in pretrained.weights} if pretrained else set()
+        shares = {id(w): _rate_share(w) for w in pretrained.trainable_weights} if pretrained else {}
         variables = model.trainable_variables
         policy = policy_for(len(self.learn))
 
@@ -119,7 +119,7 @@ class Trainer:
                 )
                 loss = total / self.settings.training.batch_size
             gradients = [
-                gradient * PRETRAINED_RATE if id(variable) in slow else gradient
+                gradient * shares.get(id(variable), 1.0)
                 for gradient, variable in zip(
                     tape.gradient(loss, variables), variables, strict=True
                 )
@@ -127,8 +127,7 @@ class Trainer:
             optimizer.apply(gradients, variables)
             return total
 
-        specs = {name: tf.TensorSpec(x.shape) for name, x in model.input.items()}
-        signature = [specs, tf.TensorSpec([None], tf.int64)]
+        signature = [input_specs(model), tf.TensorSpec([None], tf.int64)]
         return tf.function(step, input_signature=signature, autograph=False)
 
     def _epoch(self, step: Callable, names: list[str], epoch: int, description: str) -> float:
@@ -153,6 +152,15 @@ class Trainer:
         # The head is calibrated afterwards, so the loss should not reward mere confidence.
         loss = temperature(logits, labels)[1]
         return {"val_loss": loss, "val_accuracy": float((logits.argmax(1) == labels).mean())}
+
+
+def _rate_share(weight: keras.Variable) -> float:
+    """Return the share of the rate at which a pretrained weight learns.
+
+    What SGD does to a weight, relative to its size, falls with the square of that size, which
+    differs a hundredfold between VGG16's kernels and ResNet50's.
+    """
+    return PRETRAINED_RATE * float(np.square(weight.numpy()).sum()) / weight.shape[-1] / 2
 
 
 def _best(history: list[Epoch]) -> int:
