@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+import keras_cooc
+from keras_cooc import engine, pixels
+
+
+@pytest.mark.parametrize("fixture", ["tiny_model", "dinov2_model"])
+def test_the_fast_path_is_near_float32_and_leaves_the_model_alone(
+    fixture, request, tiny_photos, monkeypatch
+):
+    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
+    model = keras_cooc.load(request.getfixturevalue(fixture))
+    squares = np.stack([pixels.load(photo, model.side) for photo in pixels.gather(tiny_photos)[:3]])
+    exact = engine.Engine(model.backbone, 1)(squares)
+    fast = engine.Engine(model.backbone, engine.MANY_PHOTOS)(squares)
+    assert fast["map_0"].dtype == np.float32 and (fast["map_0"] != exact["map_0"]).any()
+    np.testing.assert_array_equal(model.backbone(squares)["map_0"], exact["map_0"])
+
+    # The window moves a little, so the maps cannot be compared cell by cell.
+    head = model.head.model()
+    ours, theirs = (head({name: each[name] for name in head.input}) for each in (fast, exact))
+    np.testing.assert_allclose(ours["probabilities"], theirs["probabilities"], atol=0.03)
+    np.testing.assert_allclose(fast.get("window", 0), exact.get("window", 0), atol=0.03)
+
+
+def test_bfloat16_needs_onednn(monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    monkeypatch.setattr(engine.tf.config, "get_visible_devices", lambda kind: [])
+    assert engine.fast_policy.__wrapped__() == "float32"
