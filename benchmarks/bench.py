@@ -1,0 +1,68 @@
+"""What the benchmarks share: fitting many heads on one pass of a backbone."""
+
+import resource
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+from processes import gigabytes
+
+from keras_cooc import backbones
+from keras_cooc.methods import METHODS
+from keras_cooc.methods.job import Job
+from keras_cooc.training.features import Features, Shot
+
+
+class Bench:
+    """One backbone's cached features of some photos, on which methods can be fitted and scored."""
+
+    def __init__(self, settings, examples):
+        self.backbone = backbones.build(settings.view)
+        extractor = METHODS[settings.method].extractor(self.backbone, settings)
+        view = replace(settings.view, weights=None)
+        self.features = Features(extractor, [*map(Shot, examples)], view.backbone, view)
+        self.rows = {example: row for row, example in enumerate(examples)}
+
+    def take(self, examples):
+        return self.features.take(self.rows[example] for example in examples)
+
+    def fit(self, settings, examples):
+        """Return the head, and the settings that it kept."""
+        keras.utils.set_random_seed(settings.seed)
+        with tempfile.TemporaryDirectory() as checkpoints:
+            job = Job(settings, self.backbone, self.take(examples), Path(checkpoints))
+            return METHODS[settings.method].fit(job), job.settings
+
+    def outputs(self, model, examples):
+        """Return each of a model's named outputs for all the photos."""
+        batches = list(self.take(examples).through(model, "Scoring"))
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def accuracy(self, head, examples):
+        model = head.model()
+        scorer = keras.Model(model.input, {"scores": model.output["scores"]})
+        best = self.outputs(scorer, examples)["scores"].argmax(1)
+        return np.mean(np.array(head.classes)[best] == labels_of(examples))
+
+
+def labels_of(examples):
+    return np.array([example.label for example in examples])
+
+
+def draw(examples, each, random):
+    """Return the rows of `each` photos of every class."""
+    labels = labels_of(examples)
+    rows = [np.flatnonzero(labels == name) for name in np.unique(labels)]
+    return np.concatenate([random.choice(some, each, replace=False) for some in rows])
+
+
+def mean(shares, digits=1):
+    """Format the mean of some shares in %, with its standard error."""
+    error = np.std(shares, ddof=1) / len(shares) ** 0.5
+    return f"{100 * np.mean(shares):.{digits}f} ± {100 * error:.{digits}f}"
+
+
+def peak_gigabytes():
+    return gigabytes(resource.getrusage(resource.RUSAGE_SELF))
