@@ -1,8 +1,10 @@
 """Reading a file's bytes within a graph. Nothing here fails, wherever an offset points."""
 
+from typing import TypeAlias
+
 import tensorflow as tf
 
-Offset = tf.Tensor | int
+Offset: TypeAlias = tf.Tensor | int
 
 
 def offset(value: Offset) -> tf.Tensor:

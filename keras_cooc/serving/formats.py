@@ -78,8 +78,8 @@ def jpeg(file: tf.Tensor, side: int) -> Header:
         largest = tf.reduce_sum(tf.cast(fitting, tf.int32))
         return tf.switch_case(largest, [partial(decode_at, ratio) for ratio in ratios])
 
-    exif = cut(found["exif"], 6, length(found["exif"]))
-    return Header(tf.where(scanned, height, 0), width, decode, orientation(exif, found["xmp"]))
+    turn = orientation(found["exif"], found["xmp"])
+    return Header(tf.where(scanned, height, 0), width, decode, turn)
 
 
 def png(file: tf.Tensor, side: int) -> Header:
@@ -126,18 +126,19 @@ def gif(file: tf.Tensor, side: int) -> Header:
         flags = number(file, flags_at, 1)
         return flags // 128 * 3 * 2 ** (flags % 8 + 1)
 
-    def past_blocks(start: tf.Tensor) -> tf.Tensor:
+    def past_blocks(start: tf.Tensor, most: int) -> tf.Tensor:
         [last] = tf.while_loop(
             lambda at: octets(file, at, 1)[0] > 0,
             lambda at: [at + 1 + octets(file, at, 1)[0]],
             [start],
-            maximum_iterations=_MOST_BLOCKS,
+            maximum_iterations=most,
         )
         return last + 1
 
     def step(at: tf.Tensor, clear: tf.Tensor) -> tuple:
         names_one = holds(file, at, b"!\xf9") & (number(file, at + 3, 1) % 2 == 1)
-        return past_blocks(at + 2), tf.where(names_one, number(file, at + 6, 1), clear)
+        clear = tf.where(names_one, number(file, at + 6, 1), clear)
+        return past_blocks(at + 2, _MOST_SEGMENTS), clear
 
     shared = palette_size(10)
     frame, clear = tf.while_loop(
@@ -147,6 +148,7 @@ def gif(file: tf.Tensor, side: int) -> Header:
     def decode() -> tf.Tensor:
         own = palette_size(frame + 9)
         data = frame + 10 + own
+        end = past_blocks(data + 1, _MOST_BLOCKS)
 
         def palette(at: Offset, size: tf.Tensor) -> tf.Tensor:
             old = cut(file, at, size)
@@ -154,7 +156,7 @@ def gif(file: tf.Tensor, side: int) -> Header:
             return cut(new, 0, size)
 
         parts = [cut(file, 0, 13), palette(13, shared), cut(file, frame, 10)]
-        parts += [palette(frame + 10, own), cut(file, data, past_blocks(data + 1) - data), b";"]
+        parts += [palette(frame + 10, own), cut(file, data, end - data), b";"]
         # Given a GIF of one frame, this decoder returns it without an axis for time.
         return _attempt(tf.io.decode_png, tf.strings.join(parts), channels=3)
 

@@ -11,6 +11,7 @@ _LONG = 4  # the type of a 32-bit value; the standard asks for 16 bits, but some
 
 def orientation(exif: tf.Tensor, xmp: tf.Tensor) -> tf.Tensor:
     """Return the orientation that EXIF data gives, or else XMP data. 1 to 8 have a meaning."""
+    exif = tf.strings.regex_replace(exif, r"^(Exif\x00\x00)+", "")
     little = cut(exif, 0, 2) == b"II"
     directory = number(exif, 4, 4, little)
     entries = cut(exif, directory + 2, _ENTRY * number(exif, directory, 2, little))

@@ -12,7 +12,7 @@ from keras_cooc.serving.binary import holds
 from keras_cooc.serving.orientation import upright
 
 # Only a JPEG can be decoded at a reduced size. The others take a server's memory in full.
-MAX_LOSSLESS_PIXELS = 50_000_000
+_MAX_UNREDUCED = 50_000_000
 
 UNSUPPORTED = "unsupported: not a JPEG, PNG, GIF or BMP of a kind that the server reads"
 DAMAGED = "damaged: cut off, or not a valid photo"
@@ -20,9 +20,9 @@ TOO_LARGE = "too large: above the limit of {} megapixels"
 
 _FORMATS = {
     b"\xff\xd8\xff": (formats.jpeg, MAX_PIXELS),
-    b"\x89PNG\r\n\x1a\n": (formats.png, MAX_LOSSLESS_PIXELS),
-    b"GIF8": (formats.gif, MAX_LOSSLESS_PIXELS),
-    b"BM": (formats.bmp, MAX_LOSSLESS_PIXELS),
+    b"\x89PNG\r\n\x1a\n": (formats.png, _MAX_UNREDUCED),
+    b"GIF8": (formats.gif, _MAX_UNREDUCED),
+    b"BM": (formats.bmp, _MAX_UNREDUCED),
 }
 
 Reading = tuple[tf.Tensor, tf.Tensor]
@@ -46,7 +46,7 @@ def _read(file: tf.Tensor, side: int) -> Reading:
 
     def read_as(read_header: Callable[[tf.Tensor, int], formats.Header], limit: int) -> Reading:
         header = read_header(file, side)
-        area = tf.cast(header.height, tf.float64) * tf.cast(header.width, tf.float64)
+        area = tf.minimum(header.height, limit + 1) * header.width  # within 64 bits
         error = tf.where(area > limit, TOO_LARGE.format(limit // 10**6), "")
         error = tf.where(area == 0, DAMAGED, tf.where(header.supported, error, UNSUPPORTED))
 

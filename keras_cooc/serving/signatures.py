@@ -73,9 +73,9 @@ def archive(classifier: Classifier, top: int) -> keras.export.ExportArchive:
     return result
 
 
-def warm_up_requests(side: int) -> Iterator[PredictionLog]:
+def warm_up_requests() -> Iterator[PredictionLog]:
     """Yield a request for each signature: a server optimises its graph when it is first asked."""
-    photo = tf.fill([side, side, 3], tf.constant(128, tf.uint8))
+    photo = tf.fill([48, 64, 3], tf.constant(128, tf.uint8))
     examples = {FILES.name: tf.io.encode_jpeg(photo)[None], PIXELS.name: photo[None]}
     for name, spec in INPUTS.items():
         log = PredictionLog()

@@ -79,7 +79,7 @@ def _write(classifier: Classifier, folder: Path, top: int) -> None:
     signatures.archive(classifier, top).write_out(str(folder), verbose=False)
     (folder / WARM_UP_FILE).parent.mkdir()
     with tf.io.TFRecordWriter(str(folder / WARM_UP_FILE)) as writer:
-        for log in signatures.warm_up_requests(classifier.side):
+        for log in signatures.warm_up_requests():
             writer.write(log.SerializeToString())
 
 
