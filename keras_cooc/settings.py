@@ -58,10 +58,10 @@ class Blocks:
     """The co-occurrence blocks."""
 
     filters: int = option(64, "Maps after each 1×1 convolution.", least=2, most=512)
-    max_offset: int | None = option(1, "Largest offset searched, or 'all'.", least=0)
+    max_offset: int | None = option(2, "Largest offset searched, or 'all'.", least=0)
     smoothing: float = option(0.0, "σ of the Gaussian on the maps; 0 for none.", least=0, most=8)
     relu: bool = option(True, "Rectify the maps.")
-    start: str = option("pca", "Start of the 1×1 convolutions.", choices=("pca", "he"))
+    start: str = option("parts", "Start of the 1×1 convolutions.", choices=("parts", "pca", "he"))
     join: bool = option(True, "Join the backbone's global vector to the blocks' vectors.")
 
 
@@ -93,7 +93,7 @@ class Training:
     epochs: int = option(0, "Most epochs of stage one, on the blocks.", least=0)
     tune_epochs: int = option(0, "Most epochs of stage two, on the tapped layers too.", least=0)
     learning_rate: float = option(0.1, "SGD's rate.", least=1e-9, most=100)
-    batch_size: int = option(16, "Photos a step, on each device.", least=1, most=4096)
+    batch_size: int = option(16, "Photos a step, on all devices together.", least=1, most=4096)
     augment: bool = option(False, "Also learn from each training photo's mirror image.")
 
 
@@ -122,6 +122,7 @@ CONVOLUTIONAL = {
     "image_size": 448,
     "glance": 0,
     "filters": 128,
+    "start": "pca",
     "join": False,
     "patch_size": (32,),
     "salient": 0.25,

@@ -123,7 +123,7 @@ def _trial(
     """Return the scores (shrinkages, scored rows, classes) of heads fitted on `learn`."""
     present, known = np.unique(labels[learn], return_inverse=True)
     shares, axes = _within_classes(rows[learn], known, len(present))
-    means = _class_sums(rows[learn], known, len(present)) / np.bincount(known)[:, None]
+    means = _class_sums(rows[learn], known, len(present)) / np.bincount(known)[:, None].astype(np.float32)
     centre = means.mean(0)
     photos, means = (rows[score] - centre) @ axes, (means - centre) @ axes
     scores = np.full((len(SHRINKAGES), len(score), labels.max() + 1), _ABSENT, np.float32)
@@ -139,7 +139,7 @@ def _within_classes(
     """Return the shares (size,) of the variance within classes along its axes (size, size)."""
     means = _class_sums(rows, labels, classes) / np.bincount(labels)[:, None].astype(np.float32)
     residuals = rows - means[labels]
-    variances, axes = np.linalg.eigh(residuals.T @ residuals)
+    variances, axes = scipy.linalg.eigh(residuals.T @ residuals, driver="evd")  # in float32
     # With one photo a class nothing varies, and rounding must not be taken for variation.
     return variances.clip(0) / (variances.sum() + 1e-6), axes
 
