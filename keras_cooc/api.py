@@ -12,7 +12,7 @@ import numpy as np
 from keras_cooc import partition
 from keras_cooc.classifier import Classifier, require_vacant
 from keras_cooc.data import Example
-from keras_cooc.engine import Arrays
+from keras_cooc.devices import Arrays, Devices
 from keras_cooc.errors import ModelError, PhotoError, SettingsError
 from keras_cooc.partition import Data
 from keras_cooc.pixels import Photos, gather
@@ -41,6 +41,9 @@ def fit(
 ) -> Classifier:
     """Learn to tell the classes of `data` apart.
 
+    It uses every GPU, and every machine of TF_CONFIG; in a `tf.distribute` scope, that strategy's
+    devices. Every worker gets a classifier, and only the chief writes `out`.
+
     Args:
         data: A folder of class folders, a table of paths and labels, "cub", "food100", "fish",
             "demo", "tfds:NAME", or a `keras_cooc.data.Listing`.
@@ -55,7 +58,7 @@ def fit(
     Returns:
         The classifier. Its held-out accuracy is `model.record.figures["top1"]`.
     """
-    from keras_cooc import fitting  # predicting should not wait for the solvers to load
+    from keras_cooc import fitting, strategies  # predicting should not wait for the solvers to load
 
     named = {"method": method, "backbone": backbone}
     options |= {name: value for name, value in named.items() if value is not None}
@@ -65,14 +68,19 @@ def fit(
         settings = resolve(preset, **options)
     except ValueError as error:
         raise SettingsError(str(error)) from None
-    if out is not None:
-        require_vacant(out)
 
-    listing = partition.listing_of(data, data_dir, settings.seed)
-    model, evaluation = fitting.fit(partition.for_fit(listing, settings.seed), settings)
-    if out is not None:
-        _leave_report(_save_at_or_beside(model, Path(out)), model, evaluation)
-    return model
+    def work(devices: Devices) -> Classifier:
+        folder = out if devices.is_chief else None
+        if folder is not None:
+            require_vacant(folder)
+        listing = partition.listing_of(data, data_dir, settings.seed)
+        photos = partition.for_fit(listing, settings.seed, devices)
+        model, evaluation = fitting.fit(photos, settings, devices)
+        if folder is not None:
+            _leave_report(_save_at_or_beside(model, Path(folder)), model, evaluation)
+        return model
+
+    return strategies.distribute(work)
 
 
 def load(path: PathLike) -> Classifier:

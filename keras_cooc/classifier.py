@@ -14,6 +14,7 @@ import safetensors.numpy
 import tensorflow as tf
 
 from keras_cooc import pixels
+from keras_cooc.devices import grow_memory
 from keras_cooc.engine import BATCH, MANY_PHOTOS, Arrays, Engine
 from keras_cooc.errors import ModelError, PhotoError, SettingsError
 from keras_cooc.layers import Decision
@@ -237,6 +238,7 @@ class Classifier:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a folder that `save` wrote. No code from it is run."""
+        grow_memory()
         folder = Path(path)
         if not (folder / RECORD_FILE).is_file():
             why = f"it has no {RECORD_FILE}" if folder.is_dir() else "there is no such folder"

@@ -1,9 +1,10 @@
 """Running a backbone as fast as this machine can: the device, the precision and XLA."""
 
 import functools
+import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,8 +12,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-Arrays = dict[str, np.ndarray]
+from keras_cooc.devices import ALONE, Arrays, Devices
+from keras_cooc.errors import DeviceError
 
+logger = logging.getLogger(__name__)
+
+# Photos at a time on each device, while memory allows.
 BATCH = 8
 # Below this many photos, compiling costs more than it saves.
 MANY_PHOTOS = 100
@@ -46,11 +51,9 @@ def policy_for(photos: int) -> str:
     return fast_policy() if photos >= MANY_PHOTOS else "float32"
 
 
-def describe(photos: int) -> str:
-    """Name the device and the precision of a job on this many photos."""
-    gpus = len(tf.config.get_visible_devices("GPU"))
-    device = {0: "the CPU", 1: "one GPU"}.get(gpus, f"{gpus} GPUs")
-    return f"{device}, in {policy_for(photos).replace('_', ' ')}"
+def describe(photos: int, devices: Devices = ALONE) -> str:
+    """Name the devices and the precision of a job on this many photos."""
+    return f"{devices}, in {policy_for(photos).replace('_', ' ')}"
 
 
 @contextmanager
@@ -78,31 +81,77 @@ def precision(model: keras.Model, policy: str) -> Iterator[None]:
 class Engine:
     """A backbone made ready for a job on a known number of photos.
 
-    Calling it maps up to `BATCH` squares of pixels to their float32 features.
+    Calling it maps up to `batch` squares of pixels to their float32 features, on all of this
+    worker's `devices`.
     """
 
-    def __init__(self, backbone: keras.Model, photos: int) -> None:
-        self.backbone = backbone
+    def __init__(self, backbone: keras.Model, photos: int, devices: Devices = ALONE) -> None:
+        self.backbone, self.devices = backbone, devices
         self.policy = policy_for(photos)
-        self.eager = photos <= BATCH
+        self.eager = photos <= BATCH and not devices.local
         # On a processor XLA speeds up transformers and slows down convolutions.
         gains = _is_transformer(backbone) or bool(tf.config.get_visible_devices("GPU"))
         self.xla = gains and photos >= MANY_PHOTOS
-        self._function = tf.function(self._trace, jit_compile=self.xla, autograph=False)
+        self.batch = self._at_once = BATCH * max(1, len(devices.local))
+        self._function = self._compile()
 
     def __call__(self, pixels: np.ndarray) -> Arrays:
+        while True:
+            size = self._at_once
+            starts = range(0, len(pixels), size)
+            try:
+                return _concatenate([self._run(pixels[at : at + size], size) for at in starts])
+            except tf.errors.ResourceExhaustedError:
+                self._shrink(size)
+
+    def _run(self, pixels: np.ndarray, size: int) -> Arrays:
         count = len(pixels)
+        parts: Sequence[dict[str, tf.Tensor]]
         if self.eager:
-            features = self.backbone(pixels)
+            parts = [self.backbone(pixels)]
         else:
             # One shape means one compilation.
-            padding = np.zeros((BATCH - count, *pixels.shape[1:]), pixels.dtype)
-            features = self._function(np.concatenate([pixels, padding]))
-        return {name: value.numpy()[:count] for name, value in features.items()}
+            padding = np.zeros((size - count, *pixels.shape[1:]), pixels.dtype)
+            parts = self._function(np.concatenate([pixels, padding]))
+        features = _concatenate([{name: x.numpy() for name, x in part.items()} for part in parts])
+        return {name: value[:count] for name, value in features.items()}
+
+    def _shrink(self, size: int) -> None:
+        if size <= max(1, len(self.devices.local)):
+            raise DeviceError(
+                "Not even one photo fits in memory. Close other programs that use the GPU, fit "
+                "with a smaller --image-size or --backbone, or set CUDA_VISIBLE_DEVICES=-1 to "
+                "work on the CPU."
+            ) from None
+        if size == self._at_once:  # or else another thread was first
+            self._at_once = size // 2
+            logger.warning("Short of memory; trying %d photos at a time.", size // 2)
+
+    def _compile(self) -> Callable[[np.ndarray], Sequence[dict[str, tf.Tensor]]]:
+        """Return a graph that gives each local device's part of the features."""
+        graph = functools.partial(tf.function, autograph=False)
+        if not self.devices.local:
+            return graph(lambda pixels: [self._trace(pixels)], jit_compile=self.xla)
+
+        # XLA cannot read another device's variables, and copying them at every call is slow.
+        copies = self.devices.copies(self.backbone.variables)
+
+        @graph(jit_compile=self.xla)
+        def replica(pixels: tf.Tensor, values: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+            with keras.StatelessScope(list(zip(self.backbone.variables, values, strict=True))):
+                return self._trace(pixels)
+
+        return graph(lambda pixels: self.devices.run(lambda *part: replica(*part), pixels, copies))
 
     def _trace(self, pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         with precision(self.backbone, self.policy):
             return {name: tf.cast(x, tf.float32) for name, x in self.backbone(pixels).items()}
+
+
+def _concatenate(parts: Sequence[Arrays]) -> Arrays:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _is_transformer(model: keras.Model) -> bool:

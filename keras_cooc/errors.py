@@ -19,3 +19,7 @@ class ModelError(CoocError):
 
 class SettingsError(CoocError, ValueError):
     """An option is impossible, alone or beside another."""
+
+
+class DeviceError(CoocError):
+    """The work does not fit in a device's memory, or the machines cannot work together."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_cooc import backbones, engine
 from keras_cooc.classifier import Classifier, Head, Record
+from keras_cooc.devices import ALONE, Devices
 from keras_cooc.methods import METHODS, linear
 from keras_cooc.methods.job import Job
 from keras_cooc.partition import Partition
@@ -22,7 +23,9 @@ from keras_cooc.training.features import Features, Shot
 logger = logging.getLogger(__name__)
 
 
-def fit(photos: Partition, settings: Settings) -> tuple[Classifier, Evaluation | None]:
+def fit(
+    photos: Partition, settings: Settings, devices: Devices = ALONE
+) -> tuple[Classifier, Evaluation | None]:
     """Run the backbone once, fit the method and a linear head, and score both."""
     keras.utils.set_random_seed(settings.seed)
     backbone = backbones.build(settings.view)
@@ -43,11 +46,14 @@ def fit(photos: Partition, settings: Settings) -> tuple[Classifier, Evaluation |
         len(photos.learn) + len(photos.enrol),
         len(photos.test),
         settings.view.backbone,
-        engine.describe(len(shots)),
+        engine.describe(len(shots), devices),
     )
     extractor = method.extractor(backbone, settings)
     view = replace(settings.view, weights=None)  # the cache knows the weights by their values
-    features = Features(extractor, shots, view.backbone, view)
+    devices.require_same(
+        "their options or weights", replace(settings, view=view), extractor.weights
+    )
+    features = Features(extractor, shots, view.backbone, view, devices)
     ends = np.cumsum([len(part) for part in parts])
     learn, enrol, test = (features.take(rows) for rows in np.split(range(len(shots)), ends[:-1]))
 
@@ -63,7 +69,8 @@ def fit(photos: Partition, settings: Settings) -> tuple[Classifier, Evaluation |
         baseline = evaluation if method is linear else _evaluate(linear.fit(job), test, photos)
         record.figures = {**evaluation.figures(), "linear_top1": baseline.top1}
     learned = [str(example.digest) for example in photos.learn + photos.enrol]
-    shutil.rmtree(job.checkpoints, ignore_errors=True)
+    if devices.is_chief:
+        shutil.rmtree(job.checkpoints, ignore_errors=True)
     return Classifier(_pruned(extractor, head), head, record, learned), evaluation
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from keras_cooc import data
 from keras_cooc.data import Example, Listing
 from keras_cooc.data.listing import name_some
+from keras_cooc.devices import ALONE, Devices
 from keras_cooc.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -66,9 +67,9 @@ def listing_of(source: Data, data_dir: str | os.PathLike[str] | None, seed: int)
     return listing
 
 
-def for_fit(listing: Listing, seed: int) -> Partition:
+def for_fit(listing: Listing, seed: int, devices: Devices = ALONE) -> Partition:
     """Test on the data's test photos, or else its validation photos, or else a seeded fifth."""
-    partition, listing = _survey(listing)
+    partition, listing = _survey(listing, devices)
     scored = _scored_split(listing)
     partition.enrol = list(listing.split("enrol"))
     partition.learn = [e for e in listing.examples if e.split not in ("enrol", scored)]
@@ -118,8 +119,8 @@ def _scored_split(listing: Listing) -> str:
     return "val" if listing.split("val") and not listing.split("test") else "test"
 
 
-def _survey(listing: Listing) -> tuple[Partition, Listing]:
-    found = data.survey(listing)
+def _survey(listing: Listing, devices: Devices = ALONE) -> tuple[Partition, Listing]:
+    found = data.survey(listing, devices)
     partition = Partition(listing.name, unreadable=[reason for _, reason in found.unreadable])
     for reason in partition.unreadable:
         logger.warning("%s Skipped.", reason)

@@ -13,6 +13,7 @@ import numpy as np
 from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, Links, near_duplicates, thumbnail
 from keras_cooc.data.listing import Example, Listing, name_some
 from keras_cooc.data.photos import read_photo
+from keras_cooc.devices import ALONE, Arrays, Devices
 from keras_cooc.errors import DataError, PhotoError
 from keras_cooc.progress import progress
 
@@ -38,14 +39,17 @@ class Survey:
     notes: tuple[str, ...]
 
 
-def survey(listing: Listing) -> Survey:
-    """Decode every photo once, small; raise `DataError` if none can be read."""
-    examples, file_hashes, thumbnails, unreadable = _read_all(listing.examples)
+def survey(listing: Listing, devices: Devices = ALONE) -> Survey:
+    """Decode every photo once, small; raise `DataError` if none can be read.
+
+    Each worker of `devices` opens only its share, and all get the same result.
+    """
+    examples, file_hashes, thumbnails, unreadable = _read_all(listing.examples, devices)
     if not examples:
         reasons = [reason for _, reason in unreadable]
         raise DataError(" ".join([f"No photo of {listing.name} can be read.", *reasons[:1]]))
 
-    same_picture, caveats = _same_pictures(examples, thumbnails)
+    same_picture, caveats = devices.ask_chief(lambda: _same_pictures(examples, thumbnails))
     same_side = [*same_picture, *_links(file_hashes), *_links(e.group for e in examples)]
     for members in _linked_sets(same_side):
         given = [name for i in members if (name := examples[i].group) is not None]
@@ -85,26 +89,46 @@ def _swallows_classes(links: Links, labels: list[str]) -> bool:
 
 
 def _read_all(
-    listed: Sequence[Example],
+    listed: Sequence[Example], devices: Devices
 ) -> tuple[list[Example], list[str], np.ndarray, tuple[tuple[Path, str], ...]]:
+    devices.require_same(
+        "their list of photos", [(e.name, e.split, e.group, e.box) for e in listed]
+    )
+    owners = [devices.owner(example.name) for example in listed]
+    mine = [e for e, owner in zip(listed, owners, strict=True) if owner == devices.worker]
+    shares = devices.exchange(_read_share(mine))
+    findings = [zip(share["hashes"], share["thumbnails"], strict=True) for share in shares]
+    reasons = [iter(share["reasons"].tolist()) for share in shares]
+
     examples: list[Example] = []
     file_hashes, unreadable = [], []
     thumbnails = np.empty((len(listed), *THUMBNAIL_SHAPE), np.uint8)
+    for example, owner in zip(listed, owners, strict=True):
+        file_hash, thumbnails[len(examples)] = next(findings[owner])
+        if file_hash:
+            file_hashes.append(file_hash.decode())
+            examples.append(replace(example, digest=_digest(file_hashes[-1], example)))
+        else:
+            unreadable.append((example.path, next(reasons[owner])))
+    return examples, file_hashes, thumbnails[: len(examples)], tuple(unreadable)
+
+
+def _read_share(share: Sequence[Example]) -> Arrays:
+    """Return each photo's hash and thumbnail; for an unreadable one, blanks and a reason."""
+    hashes, reasons = np.zeros(len(share), "S64"), []
+    thumbnails = np.zeros((len(share), *THUMBNAIL_SHAPE), np.uint8)
     with (
         ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool,
-        progress("Checking photos", len(listed)) as advance,
+        progress("Checking photos", len(share)) as advance,
     ):
-        for start in range(0, len(listed), _CHUNK):
-            chunk = listed[start : start + _CHUNK]
-            for example, found in zip(chunk, pool.map(_read_one, chunk), strict=True):
+        for start in range(0, len(share), _CHUNK):
+            for row, found in enumerate(pool.map(_read_one, share[start : start + _CHUNK]), start):
                 if isinstance(found, str):
-                    unreadable.append((example.path, found))
+                    reasons.append(found)
                 else:
-                    file_hash, thumbnails[len(examples)] = found
-                    file_hashes.append(file_hash)
-                    examples.append(replace(example, digest=_digest(file_hash, example)))
+                    hashes[row], thumbnails[row] = found
                 advance(1)
-    return examples, file_hashes, thumbnails[: len(examples)], tuple(unreadable)
+    return {"hashes": hashes, "thumbnails": thumbnails, "reasons": np.array(reasons, str)}
 
 
 def _read_one(example: Example) -> tuple[str, np.ndarray] | str:

@@ -40,6 +40,11 @@ class Example:
         # macOS spells accented folder names in another form than a table or Linux does.
         object.__setattr__(self, "label", unicodedata.normalize("NFC", self.label))
 
+    @property
+    def name(self) -> tuple[str, str]:
+        """The label and the file's name, which are the same in every copy of a data set."""
+        return self.label, unicodedata.normalize("NFC", self.path.name)
+
 
 @dataclass(frozen=True)
 class Listing:

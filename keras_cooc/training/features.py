@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,13 +15,17 @@ import tensorflow as tf
 
 from keras_cooc import pixels
 from keras_cooc.data import Example
-from keras_cooc.engine import BATCH, Arrays, Engine
+from keras_cooc.devices import ALONE, Arrays, Devices
+from keras_cooc.engine import Engine
 from keras_cooc.progress import progress
 from keras_cooc.training.cache import FeatureCache, fingerprint
 
 logger = logging.getLogger(__name__)
 
 _HALF_MAX = float(np.finfo(np.float16).max)
+# Workers send each other about this much at a time, and no more than so many batches.
+_PARCEL_BYTES = 2**25
+_PARCEL_BATCHES = 8
 
 
 @functools.lru_cache(maxsize=1)  # a stage validates one model after each epoch
@@ -57,14 +62,20 @@ class Features:
         shots: The photos, with their digests.
         name: Begins the name of the cache's folder.
         details: Whatever changes the features and shows in neither weights nor shapes.
+        devices: Each worker runs the backbone on its share of the photos, and caches all.
     """
 
     def __init__(
-        self, backbone: keras.Model, shots: Sequence[Shot], name: str, details: object = None
+        self,
+        backbone: keras.Model,
+        shots: Sequence[Shot],
+        name: str,
+        details: object = None,
+        devices: Devices = ALONE,
     ) -> None:
-        self.shots = list(shots)
+        self.shots, self.devices = list(shots), devices
         self.shapes = {name: tuple(x.shape[1:]) for name, x in backbone.output.items()}
-        self.engine = Engine(backbone, len(self.shots))
+        self.engine = Engine(backbone, len(self.shots), devices)
         self.cache = FeatureCache(f"{name}-{fingerprint(backbone, details)}")
         self._fill()
 
@@ -93,11 +104,7 @@ class Features:
 
     def read(self, rows: Iterable[int], names: Iterable[str]) -> Arrays:
         """Return the named features of some rows, each a float32 array (rows, ...)."""
-        names, shots = list(names), [self.shots[row] for row in rows]
-        found = {shot.key: self.cache.get(shot.key, names) for shot in shots}
-        known = {key: features for key, features in found.items() if features is not None}
-        known |= self._compute([shot for shot in shots if shot.key not in known])
-        halves = {name: np.stack([known[shot.key][name] for shot in shots]) for name in names}
+        halves = self._halves([self.shots[row] for row in rows], list(names))
         with tf.device("CPU"):  # ten times as fast as NumPy's cast
             return {name: tf.cast(half, tf.float32).numpy() for name, half in halves.items()}
 
@@ -115,6 +122,12 @@ class Features:
                 advance(len(next(iter(batch.values()))))
                 yield outputs
 
+    def _halves(self, shots: list[Shot], names: list[str]) -> Arrays:
+        found = {shot.key: self.cache.get(shot.key, names) for shot in shots}
+        known = {key: features for key, features in found.items() if features is not None}
+        known |= self._compute([shot for shot in shots if shot.key not in known])
+        return {name: np.stack([known[shot.key][name] for shot in shots]) for name in names}
+
     def _fill(self) -> None:
         missing = list({s.key: s for s in self.shots if s.key not in self.cache}.values())
         each = 2 * sum(map(math.prod, self.shapes.values()))
@@ -126,17 +139,48 @@ class Features:
                 len(missing) - fitting,
                 len(self),
             )
-        if fitting:
+        if self.devices.workers > 1:
+            self._pool({shot.key for shot in missing}, each)
+        elif fitting:
             with progress("Running the backbone", fitting) as advance:
                 for _ in self._compute(missing[:fitting]):
                     advance(1)
 
+    def _pool(self, missing: set[str], photo_bytes: int) -> None:
+        """Have each shot that any worker lacks sent round by its owner, who may have it cached."""
+        devices, shots = self.devices, list({shot.key: shot for shot in self.shots}.values())
+        lacks = devices.exchange({"lacks": np.array([shot.key in missing for shot in shots])})
+        shares: list[list[Shot]] = [[] for _ in range(devices.workers)]
+        for shot in itertools.compress(shots, np.any([each["lacks"] for each in lacks], axis=0)):
+            shares[devices.owner(shot.example.name)].append(shot)
+        if not any(shares):
+            return
+
+        batches = np.clip(_PARCEL_BYTES // (photo_bytes * self.engine.batch), 1, _PARCEL_BATCHES)
+        size = int(batches) * self.engine.batch
+        rounds = list(
+            itertools.zip_longest(*(pixels.batched(s, size) for s in shares), fillvalue=[])
+        )
+
+        def pack(parcels: Sequence[list[Shot]]) -> Arrays:
+            mine = parcels[devices.worker]
+            return self._halves(mine, list(self.shapes)) if mine else {}
+
+        with progress("Running the backbone", sum(map(len, shares))) as advance:
+            for parcels, packed in zip(
+                rounds, pixels.map_ahead(pack, rounds, threads=1), strict=True
+            ):
+                for parcel, halves in zip(parcels, devices.exchange(packed), strict=True):
+                    for row, shot in enumerate(parcel):
+                        if shot.key not in self.cache:
+                            self.cache.put(shot.key, {n: half[row] for n, half in halves.items()})
+                    advance(len(parcel))
+
     def _compute(self, shots: list[Shot]) -> Iterator[tuple[str, Arrays]]:
         side = self.engine.backbone.input.shape[1]
         squares = pixels.map_ahead(lambda shot: shot.load(side), shots)
-        for batch in pixels.map_ahead(
-            self._store, pixels.batched(zip(shots, squares, strict=True), BATCH), threads=2
-        ):
+        batches = pixels.batched(zip(shots, squares, strict=True), self.engine.batch)
+        for batch in pixels.map_ahead(self._store, batches, threads=2):
             yield from batch
 
     def _store(self, batch: list[tuple[Shot, np.ndarray]]) -> list[tuple[str, Arrays]]:

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from keras_cooc import pixels
 from keras_cooc.engine import Arrays, policy_for, precision
-from keras_cooc.errors import DataError, SettingsError
+from keras_cooc.errors import DataError, DeviceError, SettingsError
 from keras_cooc.progress import progress
 from keras_cooc.settings import Settings
 from keras_cooc.storage import staged
@@ -32,10 +32,15 @@ PATIENCE = 3
 PRETRAINED_RATE = 0.03
 # The length that centred embeddings are scaled to before the dense layer.
 _LENGTH = 4.0
+# The label of a row that only fills up a device's part of a batch.
+_FILLER = -1
 
 
 class Trainer:
     """Trains encoders through one dense layer, which carries over from stage to stage.
+
+    The features' devices divide each batch and sum their gradients, so every worker takes the
+    step that one device would. The chief validates, and keeps the checkpoints.
 
     Args:
         features: Those of the training and validation photos.
@@ -50,7 +55,7 @@ class Trainer:
         if not validation.any():
             raise DataError("Training by epochs needs a class with two photos that are not alike.")
         self.features, self.settings, self.checkpoints = features, settings, checkpoints
-        self.labels = features.labels
+        self.labels, self.devices = features.labels, features.devices
         self.learn = np.flatnonzero(~validation)
         self.check = np.flatnonzero(validation & [not shot.mirrored for shot in features.shots])
         self.dense: keras.Sequential | None = None
@@ -65,6 +70,8 @@ class Trainer:
         """
         if not epochs:
             return []
+        devices = self.devices
+        devices.follow_chief(encoder.trainable_variables)
         self.dense = self.dense or self._dense(encoder)
         model = keras.Model(encoder.input, self.dense(encoder.output["embedding"]))
         steps = math.ceil(len(self.learn) / self.settings.training.batch_size)
@@ -76,14 +83,20 @@ class Trainer:
         step = self._step(model, optimizer, pretrained)
 
         checkpoint = _Checkpoint(self.checkpoints / f"{stage}.safetensors", model, optimizer)
-        history = checkpoint.restore() or [{"stage": stage, "epoch": 0, **self._validate(model)}]
+        history = devices.ask_chief(
+            lambda: checkpoint.restore() or [{"stage": stage, "epoch": 0, **self._validate(model)}]
+        )
+        devices.follow_chief(checkpoint.state)
         while len(history) <= epochs and len(history) - _best(history) <= PATIENCE:
             epoch = len(history)
             loss = self._epoch(step, list(model.input), epoch, f"Stage {stage}, epoch {epoch}")
-            history.append({"stage": stage, "epoch": epoch, "loss": loss, **self._validate(model)})
+            figures = devices.ask_chief(lambda: self._validate(model))
+            history.append({"stage": stage, "epoch": epoch, "loss": loss, **figures})
             logger.debug("%s", history[-1])
-            checkpoint.save(history, is_best=_best(history) == epoch)
+            if devices.is_chief:
+                checkpoint.save(history, is_best=_best(history) == epoch)
         checkpoint.use_best()
+        devices.follow_chief(checkpoint.weights)
         history[_best(history)]["kept"] = True
         return history
 
@@ -110,19 +123,23 @@ class Trainer:
         variables = model.trainable_variables
         policy = policy_for(len(self.learn))
 
-        def step(batch: Arrays, labels: tf.Tensor) -> tf.Tensor:
+        def replica(part: tuple[Arrays, tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            batch, labels = part
             with tf.GradientTape() as tape:
                 with precision(pretrained, policy) if pretrained else nullcontext():
                     logits = model(batch, training=True)
-                total = tf.reduce_sum(
-                    tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+                losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
+                    tf.maximum(labels, 0), logits
                 )
+                total = tf.reduce_sum(losses * tf.cast(tf.not_equal(labels, _FILLER), losses.dtype))
                 loss = total / self.settings.training.batch_size
+            return self.devices.total((total, tape.gradient(loss, variables)))
+
+        def step(batch: Arrays, labels: tf.Tensor) -> tf.Tensor:
+            total, gradients = self.devices.run(replica, (batch, labels))[0]
             gradients = [
                 gradient * shares.get(id(variable), 1.0)
-                for gradient, variable in zip(
-                    tape.gradient(loss, variables), variables, strict=True
-                )
+                for gradient, variable in zip(gradients, variables, strict=True)
             ]
             optimizer.apply(gradients, variables)
             return total
@@ -132,16 +149,24 @@ class Trainer:
 
     def _epoch(self, step: Callable, names: list[str], epoch: int, description: str) -> float:
         order = np.random.default_rng([self.settings.seed, epoch]).permutation(self.learn)
-        batches = pixels.map_ahead(
-            lambda rows: (self.features.read(rows, names), self.labels[rows]),
-            pixels.batched(order, self.settings.training.batch_size),
-            threads=1,
-        )
+        size, devices = self.settings.training.batch_size, self.devices
+
+        def read(rows: list[int]) -> tuple[Arrays, np.ndarray, int]:
+            """Return this worker's part of a batch, and how many photos the whole has."""
+            filled = np.resize(rows, len(rows) + -len(rows) % devices.replicas)
+            labels = np.where(np.arange(len(filled)) < len(rows), self.labels[filled], _FILLER)
+            mine = np.split(np.arange(len(filled)), devices.workers)[devices.worker]
+            return self.features.read(filled[mine], names), labels[mine], len(rows)
+
+        batches = pixels.map_ahead(read, pixels.batched(order, size), threads=1)
         total = 0.0
         with progress(description, len(order)) as advance:
-            for batch, labels in batches:
-                total += float(step(batch, labels))
-                advance(len(labels))
+            for batch, labels, photos in batches:
+                try:
+                    total += float(step(batch, labels))
+                except tf.errors.ResourceExhaustedError:
+                    raise DeviceError(_too_large(size, devices.replicas)) from None
+                advance(photos)
         if not math.isfinite(total):
             raise SettingsError("Training diverged. Try a smaller learning rate.")
         return total / len(order)
@@ -152,6 +177,14 @@ class Trainer:
         # The head is calibrated afterwards, so the loss should not reward mere confidence.
         loss = temperature(logits, labels)[1]
         return {"val_loss": loss, "val_accuracy": float((logits.argmax(1) == labels).mean())}
+
+
+def _too_large(size: int, replicas: int) -> str:
+    smaller = f"--batch-size {size // 2}, or " if size > replicas else ""
+    return (
+        f"A training step on {size} photos does not fit in memory. Try {smaller}fewer --filters, "
+        "fewer --taps or a smaller --image-size."
+    )
 
 
 def _rate_share(weight: keras.Variable) -> float:
