@@ -11,7 +11,8 @@ class CosineScores(keras.layers.Layer):
     """Score embeddings (batch, d) by their cosine with each class, after whitening.
 
     Whitening subtracts `centre` and scales each of the `rank` orthonormal `axes` by its gain.
-    `directions` (d, classes) holds a unit vector for each class, in the whitened space.
+    `directions` (d, classes) holds a vector for each class, in the whitened space: of unit
+    length, or a little longer for a class that was enrolled from few photos.
     """
 
     def __init__(self, classes: int, rank: int, **kwargs: Any) -> None:

@@ -54,6 +54,9 @@ def fit(
         "gains": _gains(shares, SHRINKAGES[choice]),
         "sums": np.asarray(sums),
         "counts": counts,
+        "lengths": np.ones_like(counts),
+        "usual_count": np.median(counts),
+        "noise": _noise(held[choice], held_labels, float(np.median(counts))),
     }
     scorer = _scorer(statistics)
     some = scorer({"embedding": embeddings.read(slice(256))}).numpy()
@@ -72,16 +75,21 @@ def enroll(head: Head, embeddings: np.ndarray, names: list[str], keep: bool = Tr
     labels = np.array([index[name] for name in names])
     sums = _class_sums(embeddings, labels, len(classes))
     counts = np.bincount(labels, minlength=len(classes)).astype(np.float32)
+    lengths, earlier = np.ones_like(counts), np.full_like(counts, old["usual_count"])
     if keep:
         rows = [index[name] for name in head.classes]
         sums[rows] += old["sums"]
         counts[rows] += old["counts"]
+        lengths[rows], earlier[rows] = old["lengths"], old["counts"]
+    # The mean of few photos is partly noise, which lowers its cosine with every photo. Undo that,
+    # or a new class would lose its photos to the old ones.
+    lengths *= np.sqrt((1 + old["noise"] / counts) / (1 + old["noise"] / earlier))
 
     scale, threshold, *typical = old["decision"].tolist()
     before = Decision(scale, typical, None if np.isnan(threshold) else threshold)
     decision = calibration.extend(before, head.classes, classes)
     calibrated = np.array([scale, threshold, *decision.typical])
-    statistics = {**old, "sums": sums, "counts": counts, "decision": calibrated}
+    statistics = {**old, "sums": sums, "counts": counts, "lengths": lengths, "decision": calibrated}
     return Head(classes, head.encoder, _scorer(statistics), decision, statistics)
 
 
@@ -93,8 +101,18 @@ def _scorer(statistics: Arrays) -> keras.Model:
     for name in ("centre", "axes", "gains"):
         getattr(layer, name).assign(statistics[name])
     means = statistics["sums"] / statistics["counts"][:, None]
-    layer.directions.assign(keras.ops.transpose(layer.whiten(keras.ops.array(means))))
+    directions = keras.ops.transpose(layer.whiten(keras.ops.array(means)))
+    layer.directions.assign(directions * statistics["lengths"])
     return keras.Model(inputs, scores, name="scorer")
+
+
+def _noise(held: np.ndarray, labels: np.ndarray, count: float) -> np.ndarray:
+    """Return r, the whitened variance within classes over that between them.
+
+    A held-out photo's cosine with the mean of `count` others is ((1 + r)(1 + r / count))^-½.
+    """
+    cosine = np.clip(held[np.arange(len(labels)), labels].mean(), 0.3, 1) if len(labels) else 1.0
+    return np.array(np.roots([1 / count, 1 + 1 / count, 1 - cosine**-2]).max(), np.float32)
 
 
 def _leading_directions(embeddings: Embeddings, seed: int) -> np.ndarray:
@@ -123,7 +141,9 @@ def _trial(
     """Return the scores (shrinkages, scored rows, classes) of heads fitted on `learn`."""
     present, known = np.unique(labels[learn], return_inverse=True)
     shares, axes = _within_classes(rows[learn], known, len(present))
-    means = _class_sums(rows[learn], known, len(present)) / np.bincount(known)[:, None].astype(np.float32)
+    means = _class_sums(rows[learn], known, len(present)) / np.bincount(known)[:, None].astype(
+        np.float32
+    )
     centre = means.mean(0)
     photos, means = (rows[score] - centre) @ axes, (means - centre) @ axes
     scores = np.full((len(SHRINKAGES), len(score), labels.max() + 1), _ABSENT, np.float32)

@@ -68,6 +68,24 @@ def test_enrolling_adds_and_extends_classes_and_leaves_the_others_alone():
     assert (scores[labels == 3].argmax(1) == 1).mean() > 0.9
 
 
+def test_classes_enrolled_from_few_photos_score_their_own_as_highly_as_the_old_do():
+    random, labels = np.random.default_rng(0), np.arange(1200) % 40
+    rows = random.normal(size=(40, 200))[labels] + 1.2 * random.normal(size=(1200, 200))
+    rows, known = rows.astype("float32"), np.flatnonzero(labels[:1000] < 30)
+    folds = [(np.arange(150, len(known)), np.arange(150))]
+    names = np.array([f"{label:02}" for label in labels])
+    table = Embeddings([rows[known]])
+    old = cosine.fit(None, table, sorted(set(names[known])), labels[known], folds, 0)
+
+    first, second = np.arange(30, 40), np.arange(70, 80)
+    one = cosine.enroll(old, rows[first], names[first].tolist())
+    two = cosine.enroll(one, rows[second], names[second].tolist())
+    for head in (one, two):
+        own = scores_of(head.scorer, rows[1000:])[np.arange(200), labels[1000:]]
+        is_new = labels[1000:] >= 30
+        assert own[is_new].mean() == pytest.approx(own[~is_new].mean(), rel=0.1)
+
+
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize(("count", "size"), [(100, 12), (40, 300)])
 @pytest.mark.parametrize(
