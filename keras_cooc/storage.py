@@ -1,5 +1,6 @@
 """Where the cache is, and how a file or folder comes to exist whole or not at all."""
 
+import itertools
 import os
 import tempfile
 from collections.abc import Iterator
@@ -22,6 +23,18 @@ def folder_size(folder: Path) -> int:
             with suppress(FileNotFoundError):
                 size += Path(parent, name).stat().st_size
     return size
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """Yield `path`, then `path`-2, `path`-3, and so on."""
+    yield path
+    for number in itertools.count(2):
+        yield path.with_name(f"{path.name}-{number}")
+
+
+def occupied(path: Path) -> bool:
+    """Whether a folder written at `path` would have to replace more than an empty folder."""
+    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
 @contextmanager
