@@ -1,10 +1,10 @@
 """The library's log records, as bars on a terminal and as a few plain lines elsewhere."""
 
 import logging
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 from rich import progress
@@ -34,6 +34,7 @@ class _Bars(progress.Progress):
             progress.TimeRemainingColumn(compact=True),
             progress.TextColumn("left"),
             console=console,
+            get_time=monotonic,
             transient=True,
             refresh_per_second=5,
             redirect_stdout=False,
@@ -80,7 +81,7 @@ class Display(logging.Handler):
             self.console.print(visible(record.getMessage()))
 
     def _advance(self, task: "Task") -> None:
-        now, description = time.monotonic(), visible(task.description)
+        now, description = monotonic(), visible(task.description)
         if id(task) not in self._steps:
             bar = self._bars.add_task(description, total=task.total)
             self._steps[id(task)] = _Step(bar, now + LINE_AFTER)

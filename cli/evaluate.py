@@ -24,7 +24,7 @@ _RANKS = (2, 3, 5, 10, 20)
 @click.option(
     "--report",
     metavar="FILE.html",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    type=parameters.OUTPUT_FILE,
     help="Also write a report, as one self-contained page.",
 )
 def evaluate(
@@ -38,9 +38,7 @@ def evaluate(
     with session() as terminal:
         import keras_cooc
 
-        result = keras_cooc.evaluate(
-            model, data, data_dir=data_dir, **({"report": report} if report else {})
-        )
+        result = keras_cooc.evaluate(model, data, data_dir=data_dir, report=report)
         if as_json:
             terminal.echo(json.dumps(result.figures()))
         else:

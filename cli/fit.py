@@ -1,6 +1,5 @@
 """`keras-cooc fit`."""
 
-import itertools
 import os
 import re
 from pathlib import Path
@@ -9,9 +8,9 @@ from typing import Any
 import click
 
 from . import parameters, summary
-from .light import settings
+from .light import settings, storage
 from .options import FitCommand, given
-from .session import notice_leftovers, session
+from .session import logger, notice_leftovers, session
 from .text import command, visible
 
 MODELS = Path("saved_models")
@@ -40,12 +39,16 @@ def fit(
     demo and tfds:NAME. If a run is stopped, the same command resumes it.
     """
     options = given(preset, options)
-    out = out or _default_folder(data)
     with session("Stopped. The same command resumes from here.") as terminal:
         import keras_cooc
 
+        out = out or _default_folder(data)
         notice_leftovers(out.parent)
         model = keras_cooc.fit(data, preset=preset, data_dir=data_dir, out=out, **options)
+        if model.folder is None:
+            logger.info("This worker is done. The chief writes the model.")
+            return
+        out = model.folder
         rows = _figures(model.record.figures, model.record.settings.method)
         rows.append(("Model", visible(out)))
         if (report := out / "report.html").exists():
@@ -57,9 +60,8 @@ def fit(
 def _default_folder(data: str) -> Path:
     path = Path(os.path.abspath(data))  # noqa: PTH100 (a link keeps the name that the user gave it)
     name = re.sub(r"[^\w.]+", "-", path.stem if path.is_file() else path.name).strip("-.")
-    name = name[:60] or "model"
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(MODELS / each for each in names if not os.path.lexists(MODELS / each))
+    folders = storage.numbered(MODELS / (name[:60] or "model"))
+    return next(folder for folder in folders if not storage.occupied(folder))
 
 
 def _figures(figures: dict[str, Any], method: str) -> list[summary.Row]:

@@ -9,7 +9,7 @@ _PACKAGE = "keras_cooc"
 
 
 @contextmanager
-def bare_package() -> Iterator[None]:
+def _bare_package() -> Iterator[None]:
     """Let `from keras_cooc import MODULE` skip `__init__`, which registers the Keras layers.
 
     The modules are private copies: a later `import keras_cooc` starts afresh.
@@ -26,7 +26,7 @@ def bare_package() -> Iterator[None]:
             del sys.modules[name]
 
 
-with bare_package():
-    from keras_cooc import settings
+with _bare_package():
+    from keras_cooc import cache, settings, storage
 
-__all__ = ["bare_package", "settings"]
+__all__ = ["cache", "settings", "storage"]

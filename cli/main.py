@@ -2,7 +2,12 @@
 
 import click
 
+from .cache import cache
+from .embed import embed
+from .enroll import enroll
 from .evaluate import evaluate
+from .explain import explain
+from .export import export
 from .fit import fit
 from .predict import predict
 
@@ -15,7 +20,7 @@ class _InOrder(click.Group):
 @click.group(
     "keras-cooc",
     cls=_InOrder,
-    commands=[fit, evaluate, predict],
+    commands=[fit, evaluate, predict, explain, enroll, embed, export, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="To see it work, run: keras-cooc fit demo",
 )

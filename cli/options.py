@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from .light import settings
 
-_COMMON = ("data_dir", "out", "method", "backbone", "preset", "seed", "help")
+_COMMON = ("data_dir", "out", "method", "backbone", "preset")
 
 
 class _NumberOrAll(click.ParamType):
@@ -41,13 +41,15 @@ class FitCommand(click.Command):
         self.params += map(_option, settings.OPTIONS.values())
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {each.name: each.get_help_record(ctx) for each in self.get_params(ctx)}
-        sections = {"Options": list(_COMMON)}
-        for name, group in settings.GROUPS.items():
-            sections[name.capitalize()] = [each.name for each in fields(group)]
-        for title, names in sections.items():
+        params = {each.name: each for each in self.get_params(ctx)}
+        sections = {"Options": [params.pop(name) for name in _COMMON]}
+        for title, group in settings.GROUPS.items():
+            names = [each.name for each in fields(group) if each.name in params]
+            sections[title.capitalize()] = [params.pop(name) for name in names]
+        sections["Options"] += params.values()
+        for title, members in sections.items():
             with formatter.section(title):
-                formatter.write_dl([row for name in names if (row := records.pop(name, None))])
+                formatter.write_dl([row for each in members if (row := each.get_help_record(ctx))])
 
 
 def given(preset: str | None, options: dict[str, Any]) -> dict[str, Any]:

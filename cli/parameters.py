@@ -6,6 +6,9 @@ import click
 
 from .light import settings
 
+OUTPUT_FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
 model = click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
 data = click.argument("data")
 paths = click.argument(
