@@ -17,8 +17,8 @@ from keras_cooc.training.embeddings import Embeddings
 BATCH = 32
 EPOCHS = 12
 # Small sets get more epochs, so that SGD takes at least this many steps.
-LEAST_STEPS = 150
-RATE = 0.01
+LEAST_STEPS = 300
+RATE = 0.003
 # The rate falls tenfold after each of these shares of the steps.
 DROPS = (0.6, 0.85)
 # The length that centred inputs are scaled to, so that one rate suits every backbone.

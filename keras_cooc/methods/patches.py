@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from keras_cooc.classifier import Head, named_inputs
-from keras_cooc.engine import Arrays
+from keras_cooc.devices import Arrays, Devices
 from keras_cooc.gmm import UBM, ISVClassifier, MAPClassifier
 from keras_cooc.layers import Decision, LinearScores, Supervector
 from keras_cooc.methods import descriptors, ldcnn
@@ -89,6 +89,16 @@ class _Trial:
     def loss(self) -> float:
         return calibration.temperature(self.scores, self.labels)[1] if len(self.labels) else 0.0
 
+    def log(self) -> None:
+        logger.info(
+            "Patches of %d pixels, %d components%s: %.1f%% of held-out photos right, log loss %.3f",
+            *self.options.patch_size,
+            *self.options.components,
+            f", rank {self.options.rank[0]}" if isinstance(self.estimator, ISVClassifier) else "",
+            100 * np.mean(self.scores.argmax(1) == self.labels),
+            self.loss(),
+        )
+
 
 def fit(job: Job) -> Head:
     """Keep the settings that do best on held-out photos, and fit them on all."""
@@ -127,13 +137,14 @@ def _trials(job: Job) -> Iterator[_Trial]:
     has_dev = any(example.split == "val" for example in job.features.examples)
     held_out = job.held_out(cross_validate=not (options.ldcnn or has_dev))
     truth = np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
-    classes = len(job.features.classes)
+    classes, devices = len(job.features.classes), job.features.devices
 
     for size in options.patch_size:
         describer = keras.Model(*descriptors.describe(job, size, narrow))
+        devices.follow_chief(describer.weights)  # their statistics must share one set of axes
         photos = _Photos.describe(job.features, describer)
         # A mixture sees no label, so all folds can share it.
-        for ubm in _mixtures(photos, options, seed):
+        for ubm in _mixtures(photos, options, seed, devices):
             components = ubm.n_components
             for rank in options.rank if job.settings.method == "isv" else options.rank[:1]:
                 estimator = _estimator(job, ubm, rank)
@@ -142,25 +153,23 @@ def _trials(job: Job) -> Iterator[_Trial]:
                     fitted = clone(estimator).fit(photos.take(learn), labels[learn])
                     held.append(_scores(fitted, photos.take(score), classes))
                 tried = replace(options, patch_size=(size,), components=(components,), rank=(rank,))
-                scores = np.concatenate(held)
+                trial = _Trial(tried, describer, photos, estimator, np.concatenate(held), truth)
                 if tried != options and held_out:
-                    logger.info(
-                        "Patches of %d pixels, %d components%s: %.1f%% of held-out photos right",
-                        size,
-                        components,
-                        f", rank {rank}" * isinstance(estimator, ISVClassifier),
-                        100 * np.mean(scores.argmax(1) == truth),
-                    )
-                yield _Trial(tried, describer, photos, estimator, scores, truth)
+                    trial.log()
+                yield trial
 
 
-def _mixtures(photos: _Photos, options: Patches, seed: int) -> Iterator[FrozenEstimator]:
+def _mixtures(
+    photos: _Photos, options: Patches, seed: int, devices: Devices
+) -> Iterator[FrozenEstimator]:
     """Yield a background model of each size that there are descriptors enough for."""
     each = len(photos[0])
     source = _Centred(photos) if options.centred_ubm and each > 1 else photos
     sizes = [size for size in options.components if size <= each * len(photos)]
     for size in sizes or [min(options.components)]:  # which the UBM then refuses
-        yield FrozenEstimator(UBM(size, EM_STEPS, random_state=seed).fit(source))
+        with devices.scope():
+            ubm = UBM(size, EM_STEPS, random_state=seed).fit(source)
+        yield FrozenEstimator(ubm)
 
 
 def _estimator(job: Job, ubm: FrozenEstimator, rank: int) -> Estimator:
