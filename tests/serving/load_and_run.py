@@ -13,8 +13,6 @@ import sys
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
-import numpy as np
-
 FLOAT, STRING, BOOL = 1, 7, 10
 STRING_BYTES = 24  # sizeof(TF_TString)
 
@@ -54,21 +52,23 @@ def to_tensor(files):
     return tensor
 
 
+def to_text(cell):
+    size = call("StringGetSize", cell, returns=c_size_t)
+    return ctypes.string_at(call("StringGetDataPointer", cell), size).decode()
+
+
 def to_list(tensor):
-    axes = range(call("NumDims", tensor, returns=c_int))
-    shape = tuple(call("Dim", tensor, axis, returns=c_int64) for axis in axes)
     kind, data = call("TensorType", tensor, returns=c_int), call("TensorData", tensor)
-    if kind != STRING:
+    count = call("TensorElementCount", tensor, returns=c_int64)
+    if kind == STRING:
+        values = [to_text(data + cell * STRING_BYTES) for cell in range(count)]
+    else:
         pointer = POINTER({FLOAT: ctypes.c_float, BOOL: ctypes.c_bool}[kind])
-        return np.ctypeslib.as_array(ctypes.cast(data, pointer), shape).tolist()
-    cells = range(data, data + int(np.prod(shape)) * STRING_BYTES, STRING_BYTES)
-    texts = [
-        ctypes.string_at(
-            call("StringGetDataPointer", cell), call("StringGetSize", cell, returns=c_size_t)
-        ).decode()
-        for cell in cells
-    ]
-    return np.reshape(texts, shape).tolist()
+        values = ctypes.cast(data, pointer)[:count]
+    if call("NumDims", tensor, returns=c_int) == 1:
+        return values
+    width = call("Dim", tensor, 1, returns=c_int64)
+    return [values[start : start + width] for start in range(0, count, width)]
 
 
 def answer(folder, names, files):
