@@ -58,7 +58,7 @@ def session(interrupted: str = "Stopped.") -> Iterator[Session]:
     own_process = sys.stderr is sys.__stderr__
     if own_process and os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
         _mute_descriptor()
-    current = Session()
+    current, pressed = Session(), threading.Event()
 
     def leave() -> None:
         current.display.stop()
@@ -67,6 +67,7 @@ def session(interrupted: str = "Stopped.") -> Iterator[Session]:
             signal.raise_signal(signal.SIGINT)  # waits for no thread, and tells the shell why
 
     def on_interrupt(*_: Any) -> None:
+        pressed.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         threading.Timer(_GRACE, leave).start()
         raise KeyboardInterrupt
@@ -81,7 +82,10 @@ def session(interrupted: str = "Stopped.") -> Iterator[Session]:
             _plain_errors(),
         ):
             yield current
-    except KeyboardInterrupt:
+    except BaseException as error:
+        # An extension module that is interrupted while it loads raises an error of its own.
+        if not (pressed.is_set() or isinstance(error, KeyboardInterrupt)):
+            raise
         leave()
         raise click.exceptions.Exit(130) from None
 

@@ -1,6 +1,7 @@
 """Any image-classification set of TensorFlow Datasets, written out once as plain files."""
 
 import json
+import logging
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from keras_cooc.data.download import check_reachable
 from keras_cooc.data.listing import SPLIT_NAMES, Example, Listing, name_some
 from keras_cooc.errors import DataError
 from keras_cooc.progress import progress
+
+logger = logging.getLogger(__name__)
 
 _INDEX = "index.json"
 
@@ -34,6 +37,7 @@ def _prepare(name: str, data_dir: Path | None) -> Any:
         if not builder.is_prepared():
             for url in [url for url in builder.url_infos or () if url.startswith("http")][:1]:
                 check_reachable(url)
+            logger.info("Downloading tfds:%s (%s)", name, builder.info.download_size)
             builder.download_and_prepare()
     except tfds.core.DatasetNotFoundError as error:
         raise DataError(f"TensorFlow Datasets has no set called {name!r}.") from error

@@ -189,6 +189,14 @@ def test_without_held_out_photos_no_accuracy_is_claimed(run, fitted, tiny_photos
     assert "%" not in output
 
 
+def test_a_worker_that_saved_nothing_names_no_folder(run, fitted, monkeypatch):
+    fitted.folder = None
+    monkeypatch.setattr(keras_cooc, "fit", lambda *_, **__: fitted)
+    result = run("fit", "demo")
+    assert "chief" in result.stderr
+    assert "saved_models" not in result.output
+
+
 def test_a_killed_runs_draft_is_named_and_kept(run, asked):
     Path("saved_models/.partial-abc").mkdir(parents=True)
     assert "saved_models/.partial-abc is half-written" in run("fit", "demo", status=1).stderr
