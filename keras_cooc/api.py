@@ -69,16 +69,16 @@ def fit(
     except ValueError as error:
         raise SettingsError(str(error)) from None
 
+    def save(model: Classifier, evaluation: Evaluation | None) -> None:
+        if out is not None:
+            _leave_report(_save_at_or_beside(model, Path(out)), model, evaluation)
+
     def work(devices: Devices) -> Classifier:
-        folder = out if devices.is_chief else None
-        if folder is not None:
-            require_vacant(folder)
+        if out is not None and devices.is_chief:
+            require_vacant(out)
         listing = partition.listing_of(data, data_dir, settings.seed)
         photos = partition.for_fit(listing, settings.seed, devices)
-        model, evaluation = fitting.fit(photos, settings, devices)
-        if folder is not None:
-            _leave_report(_save_at_or_beside(model, Path(folder)), model, evaluation)
-        return model
+        return fitting.fit(photos, settings, devices, save)
 
     return strategies.distribute(work)
 

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from keras_cooc import backbones, engine
 from keras_cooc.classifier import Classifier, Head, Record
-from keras_cooc.devices import ALONE, Devices
+from keras_cooc.devices import Devices
 from keras_cooc.methods import METHODS, linear
 from keras_cooc.methods.job import Job
 from keras_cooc.partition import Partition
@@ -24,9 +25,16 @@ logger = logging.getLogger(__name__)
 
 
 def fit(
-    photos: Partition, settings: Settings, devices: Devices = ALONE
-) -> tuple[Classifier, Evaluation | None]:
-    """Run the backbone once, fit the method and a linear head, and score both."""
+    photos: Partition,
+    settings: Settings,
+    devices: Devices,
+    save: Callable[[Classifier, Evaluation | None], None],
+) -> Classifier:
+    """Run the backbone once, fit the method and a linear head, and score both.
+
+    The chief then calls `save`. The checkpoints outlast that call, so that a kill or a full disk
+    while saving costs no training.
+    """
     keras.utils.set_random_seed(settings.seed)
     backbone = backbones.build(settings.view)
     method = METHODS[settings.method]
@@ -69,9 +77,11 @@ def fit(
         baseline = evaluation if method is linear else _evaluate(linear.fit(job), test, photos)
         record.figures = {**evaluation.figures(), "linear_top1": baseline.top1}
     learned = [str(example.digest) for example in photos.learn + photos.enrol]
+    model = Classifier(_pruned(extractor, head), head, record, learned)
     if devices.is_chief:
+        save(model, evaluation)
         shutil.rmtree(job.checkpoints, ignore_errors=True)
-    return Classifier(_pruned(extractor, head), head, record, learned), evaluation
+    return model
 
 
 def _checkpoints(features: Features, settings: Settings) -> Path:

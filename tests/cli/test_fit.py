@@ -37,7 +37,13 @@ def fitted(monkeypatch, tiny_model):
     """Make `fit` go straight to saving the tiny model, after calling `fitted.meanwhile`."""
     model = keras_cooc.load(tiny_model)
     model.meanwhile = lambda: None
-    monkeypatch.setattr(fitting, "fit", lambda *_: (model.meanwhile(), (model, None))[1])
+
+    def fit(photos, settings, devices, save):
+        model.meanwhile()
+        save(model, None)
+        return model
+
+    monkeypatch.setattr(fitting, "fit", fit)
     monkeypatch.setattr(page, "write", lambda *_: None)
     return model
 
@@ -75,7 +81,10 @@ def test_fit_evaluate_and_predict_agree_in_new_processes(run, spawn, tiny_photos
     assert [line for line in (noise + more_noise).splitlines() if "the photos: " not in line] == []
 
 
-def test_a_killed_fit_resumes_to_the_same_model(run, spawn, tiny_photos, tiny_flags, tmp_path):
+def test_a_killed_fit_resumes_to_the_same_model(
+    run, spawn, tiny_photos, tiny_flags, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(page, "write", lambda *_: None)  # slow, and beside the point
     words = ["fit", tiny_photos, *tiny_flags, "--epochs", 3]
     run(*words)
     earlier = {file: file.read_bytes() for file in Path("saved_models/birds").iterdir()}
@@ -87,9 +96,12 @@ def test_a_killed_fit_resumes_to_the_same_model(run, spawn, tiny_photos, tiny_fl
     process.kill()
     assert process.wait() == -signal.SIGKILL
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path))
-        assert "Resuming" in run(*words).stderr
+    checkpoints, once_saved = tmp_path / "keras-cooc/checkpoints", []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(page, "write", lambda *_: once_saved.extend(checkpoints.iterdir()))
+    assert "Resuming" in run(*words).stderr
+    assert once_saved, "a kill while saving would have lost the training"
+    assert not any(checkpoints.iterdir())
     assert record("saved_models/birds-2") == record("saved_models/birds")
     assert {file: file.read_bytes() for file in earlier} == earlier
 
