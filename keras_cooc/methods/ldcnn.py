@@ -15,10 +15,10 @@ from keras_cooc.progress import progress
 from keras_cooc.training.embeddings import Embeddings
 
 BATCH = 32
-EPOCHS = 12
+EPOCHS = 20
 # Small sets get more epochs, so that SGD takes at least this many steps.
 LEAST_STEPS = 300
-RATE = 0.003
+RATE = 0.03
 # The rate falls tenfold after each of these shares of the steps.
 DROPS = (0.6, 0.85)
 # The length that centred inputs are scaled to, so that one rate suits every backbone.

@@ -56,23 +56,26 @@ class _Photos:
         return replace(self, rows=self.rows[rows])
 
 
-class _Centred:
-    """Each photo's descriptors, moved so that all photos have the same mean.
+class _Background:
+    """All photos' descriptors in chunks; if `centred`, moved so that every photo has one mean.
 
     Otherwise the mixture spends its components on the classes, where it should find their parts.
     A class that has a component to itself has no offset from it, and so cannot be scored.
     """
 
-    def __init__(self, photos: _Photos) -> None:
-        self.photos = photos
-        self.mean = sum(photos[index].mean(0) for index in range(len(photos))) / len(photos)
+    def __init__(self, photos: _Photos, centred: bool) -> None:
+        self.photos, self.centred = photos, centred
+        self.mean = sum(chunk.mean(1).sum(0) for chunk in self._chunks()) / len(photos)
 
-    def __len__(self) -> int:
-        return len(self.photos)
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for chunk in self._chunks():
+            if self.centred:
+                chunk += self.mean - chunk.mean(1, keepdims=True)
+            yield chunk.reshape(-1, self.photos.dim)
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        photo = self.photos[index]
-        return photo - photo.mean(0) + self.mean
+    def _chunks(self) -> Iterator[np.ndarray]:
+        for _, rows in self.photos.table.chunks():
+            yield rows.reshape(len(rows), -1, self.photos.dim)
 
 
 @dataclass(frozen=True)
@@ -164,7 +167,7 @@ def _mixtures(
 ) -> Iterator[FrozenEstimator]:
     """Yield a background model of each size that there are descriptors enough for."""
     each = len(photos[0])
-    source = _Centred(photos) if options.centred_ubm and each > 1 else photos
+    source = _Background(photos, options.centred_ubm and each > 1)
     sizes = [size for size in options.components if size <= each * len(photos)]
     for size in sizes or [min(options.components)]:  # which the UBM then refuses
         with devices.scope():
