@@ -154,13 +154,18 @@ def enroll(
 
     model = _classifier(model)
     listing = partition.listing_of(data, data_dir, model.record.settings.seed)
-    photos = partition.for_enrolment(listing).enrol
+    photos = partition.for_enrolment(listing, model.classes, model.learned).enrol
     method = METHODS[model.record.settings.method]
     outputs = _outputs(model, photos, method.ENROLS_FROM)
     head = method.enroll(model.head, outputs, [example.label for example in photos])
     learned = model.learned | {str(example.digest) for example in photos}
+    settings = model.record.settings
+    if settings.method in ("cooc", "linear") and (old := settings.training.head) != "cosine":
+        logger.warning("A %s head cannot take new classes, so a cosine head replaces it.", old)
+        settings = replace(settings, training=replace(settings.training, head="cosine"))
     # The figures of the fit say nothing about the new classes.
-    return Classifier(model.backbone, head, replace(model.record, figures={}), learned)
+    record = replace(model.record, settings=settings, figures={})
+    return Classifier(model.backbone, head, record, learned)
 
 
 def _save_at_or_beside(model: Classifier, out: Path) -> Path:

@@ -264,10 +264,10 @@ class Classifier:
             parts = model.get_layer("head").layers[-3:]
             if model.output["scores"].shape[1] != len(classes):
                 raise ValueError(f"it does not have the {len(classes)} classes of {RECORD_FILE}")
-        except ModelError:
+        except (ModelError, MemoryError):
             raise
         except Exception as error:  # each reader meets damage with errors of its own
-            reason = str(error).strip().splitlines()[0][:200]
+            reason = str(error).strip().partition("\n")[0][:200]
             raise ModelError(f"{file} is missing or damaged: {reason}") from error
         encoder, scorer, decision = parts
         head = Head(classes, encoder, scorer, decision, statistics)
@@ -288,6 +288,9 @@ def require_vacant(path: str | os.PathLike[str]) -> Path:
     folder = Path(path).resolve() if Path(path).exists() else Path(path)
     if occupied(folder):
         raise ModelError(f"{path} already exists. Choose another name, or remove it yourself.")
+    if folder == Path.cwd() or os.path.ismount(folder):
+        # The model arrives by a rename, which would replace the one and fails on the other.
+        raise ModelError(f"Choose a new folder inside {path}, such as {Path(path, 'model')}.")
     parent = next(each for each in folder.absolute().parents if each.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
         raise ModelError(f"Cannot write {path}: {parent} is not a folder that you can write to.")

@@ -69,6 +69,11 @@ def fit(
     # Building the backbone drew random numbers too, and not as many for every source of weights.
     keras.utils.set_random_seed(settings.seed)
     head = method.fit(job)
+    if head.decision.threshold is None:
+        photos.note(
+            "Too few photos could be held out to calibrate the model: its probabilities are rough, "
+            'and it never says "not sure".'
+        )
 
     record = Record(job.settings, photos.name, backbone.source, history=job.history)
     evaluation = None

@@ -95,23 +95,33 @@ def for_evaluation(listing: Listing, classes: list[str], learned: Collection[str
     given = listing.split(_scored_split(listing))
     partition, listing = _survey(replace(listing, examples=given or listing.examples))
     partition.test = list(listing.examples)
-    seen = {e for e in partition.test if e.digest in learned}
+    groups = {e.group for e in partition.test if e.digest in learned} - {None}
+    seen = {e for e in partition.test if e.digest in learned or e.group in groups}
     if seen and not given and len(seen) < len(partition.test):
         partition.test = [e for e in partition.test if e not in seen]
-        partition.note(f"Left out of the figures: {len(seen)} photos that the model learned from.")
+        partition.note(
+            f"Left out of the figures: {len(seen)} photos that the model learned from, or alike."
+        )
     elif seen:
         partition.note(f"The model learned from {len(seen)} of these photos, which flatters it.")
     partition.keep_tests_of(classes)
     return partition
 
 
-def for_enrolment(listing: Listing) -> Partition:
-    """Take all but the test photos."""
-    chosen = listing.split("enrol") or tuple(e for e in listing.examples if e.split != "test")
+def for_enrolment(listing: Listing, classes: list[str], learned: Collection[str]) -> Partition:
+    """Take the photos that `for_fit` would not test on, less those that their class has already."""
+    scored = _scored_split(listing)
+    chosen = listing.split("enrol") or tuple(e for e in listing.examples if e.split != scored)
     if not chosen:
-        raise DataError(f"{listing.name} has only test photos, and none to enrol.")
+        raise DataError(f"{listing.name} has only {scored} photos, and none to enrol.")
     partition, listing = _survey(replace(listing, examples=chosen))
-    partition.enrol = list(listing.examples)
+    partition.enrol = [
+        e for e in listing.examples if e.digest not in learned or e.label not in classes
+    ]
+    if not partition.enrol:
+        raise DataError(f"The model has learned from every photo of {listing.name} already.")
+    if known := len(listing.examples) - len(partition.enrol):
+        partition.note(f"Passed over {known} photos that the model has learned from already.")
     return partition
 
 

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from keras_cooc.data import Example, find_photos, read_photo
 
-Photo = str | os.PathLike | np.ndarray | Example
+Photo = str | os.PathLike | np.ndarray | Image.Image | Example
 Photos = Photo | Iterable[Photo]
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,7 +22,7 @@ R = TypeVar("R")
 
 def gather(photos: Photos) -> list[Photo]:
     """List one photo or many, with each folder's photos in its place."""
-    single = isinstance(photos, str | os.PathLike | Example) or getattr(photos, "ndim", 0) in (2, 3)
+    single = photos.ndim in (2, 3) if hasattr(photos, "ndim") else isinstance(photos, Photo)
     given: Any = [photos] if single else photos
     found: list[Photo] = []
     for photo in given:
@@ -34,7 +35,8 @@ def gather(photos: Photos) -> list[Photo]:
 
 def path_of(photo: Photo) -> str | None:
     """Return a photo's file, or None for an array."""
-    return None if isinstance(photo, np.ndarray) else str(getattr(photo, "path", photo))
+    in_memory = isinstance(photo, np.ndarray | Image.Image)
+    return None if in_memory else str(getattr(photo, "path", photo))
 
 
 def resize(photo: tf.Tensor, side: int) -> tf.Tensor:

@@ -184,6 +184,8 @@ def resolve(preset: str | None = None, **options: Any) -> Settings:
         chosen = {**LARGE_PATCHES, **chosen}
     if BACKBONES[chosen.get("backbone", View.backbone)].family != "dinov2":
         chosen = {**CONVOLUTIONAL, **chosen}
+    if chosen.get("method", Settings.method) != "cooc":  # a preset's stages have nothing to train
+        chosen |= {name: options.get(name, 0) for name in ("epochs", "tune_epochs")}
     if chosen.get("fc6") and "join" not in options:
         chosen["join"] = True
 
@@ -194,7 +196,7 @@ def resolve(preset: str | None = None, **options: Any) -> Settings:
         **pick(Settings), **{n: group(**pick(group)) for n, group in GROUPS.items()}
     )
     _check_view(settings.view)
-    _check_patches(settings)
+    _check_method(settings)
     return settings
 
 
@@ -247,16 +249,16 @@ def _check_view(view: View) -> None:
         raise ValueError(f"fc6 needs an image_size that 224 divides; got {view.image_size}.")
 
 
-def _check_patches(settings: Settings) -> None:
+def _check_method(settings: Settings) -> None:
     method, view, patches = settings.method, settings.view, settings.patches
+    for name in ("epochs", "tune_epochs"):
+        if getattr(settings.training, name) and method != "cooc":
+            raise ValueError(f"{name} trains co-occurrence blocks, which {method} lacks.")
     if method not in ("gmm", "isv"):
         for name in ("each_patch", "xy", *["ldcnn"] * (method != "linear")):
             if getattr(patches, name):
                 raise ValueError(f"{name} does not apply to {method}; choose gmm or isv.")
         return
-    for name in ("epochs", "tune_epochs"):
-        if getattr(settings.training, name):
-            raise ValueError(f"{name} trains co-occurrence blocks, which {method} lacks.")
     if max(patches.patch_size) > view.image_size:
         raise ValueError(
             f"patch_size must be at most image_size ({view.image_size}); "

@@ -112,3 +112,9 @@ def test_a_model_that_holds_code_is_refused(copy):
     assert zipfile.is_zipfile(copy / MODEL_FILE)
     with pytest.raises(ModelError, match="Lambda"):
         keras_cooc.load(copy)
+
+
+def test_the_working_directory_is_never_swapped_for_a_model(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ModelError, match="inside"):
+        model.save(".")

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from PIL import Image
 
 from keras_cooc import data, partition
 from keras_cooc.errors import DataError
@@ -57,3 +58,23 @@ def test_one_class_is_refused(folder):
         shutil.rmtree(other)
     with pytest.raises(DataError, match="one class"):
         partition.for_fit(data.load(folder), 0)
+
+
+def test_enrolment_passes_over_learned_photos_and_those_that_evaluate_scores(folder):
+    (folder / "test").rename(folder / "val")
+    listing = data.survey(data.load(folder)).listing
+    new, *old = listing.split("train")
+    learned = {example.digest for example in old}
+    assert paths(partition.for_enrolment(listing, listing.classes, learned).enrol) == {new.path}
+    with pytest.raises(DataError, match="already"):
+        partition.for_enrolment(listing, listing.classes, learned | {new.digest})
+
+
+def test_evaluate_leaves_out_a_smaller_copy_of_a_learned_photo(folder):
+    listing = data.survey(data.load(folder / "train")).listing
+    learned = listing.examples[0]
+    Image.open(learned.path).reduce(2).save(learned.path.with_stem("small"))
+    photos = partition.for_evaluation(
+        data.load(folder / "train"), listing.classes, {learned.digest}
+    )
+    assert paths(photos.test) == paths(listing.examples[1:])

@@ -25,3 +25,9 @@ def test_map_ahead_keeps_the_order_and_reads_only_a_little_ahead():
     doubled = pixels.map_ahead(lambda number: 2 * number, source, threads=2)
     assert list(itertools.islice(doubled, 5)) == [0, 2, 4, 6, 8]
     assert next(source) <= 8
+
+
+def test_a_pillow_image_is_read_as_the_picture_that_it_shows():
+    (photo,) = pixels.gather(Image.new("RGB", (9, 9), (255, 0, 51)).convert("P"))
+    np.testing.assert_allclose(pixels.load(photo, 4)[0, 0], [255, 0, 51], atol=0.01)
+    assert pixels.path_of(photo) is None

@@ -34,8 +34,10 @@ def build(view: View) -> Backbone:
     for source in [view.weights] if view.weights else network.sources:
         try:
             backbone = BUILDERS[network.family](view, locate(source))
+        except MemoryError:
+            raise
         except Exception as error:  # Keras's downloader raises the bare class
-            failures.append(f"{source}: {str(error).strip().splitlines()[0][:300]}")
+            failures.append(f"{source}: " + str(error).strip().partition("\n")[0][:300])
             cause = error
         else:
             if failures:

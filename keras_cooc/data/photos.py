@@ -28,15 +28,15 @@ if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
 
 
 def read_photo(
-    source: str | os.PathLike[str] | np.ndarray,
+    source: str | os.PathLike[str] | np.ndarray | Image.Image,
     min_side: int | None = None,
     box: Box | None = None,
 ) -> np.ndarray:
     """Return a photo as upright RGB, uint8 (height, width, 3). Safe to call from many threads.
 
     Args:
-        source: A file, or an array of grey, RGB or RGBA values from 0 to 255. What is transparent
-            is shown over white.
+        source: A file, a Pillow image, or an array of grey, RGB or RGBA values from 0 to 255. What
+            is transparent is shown over white.
         min_side: Lets a JPEG be decoded smaller, which is much faster: by the largest ratio of 8,
             4 and 2 for which the shorter side (of the box, if any) is at least `ratio * min_side`.
         box: (x0, y0, x1, y1) to crop to, in pixels of the upright photo at full size.
@@ -47,6 +47,8 @@ def read_photo(
     try:
         if isinstance(source, np.ndarray):
             return _to_rgb(_crop(_from_array(source), box))
+        if isinstance(source, Image.Image):
+            return _to_rgb(_crop(ImageOps.exif_transpose(source), box))
         with Image.open(source, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(_TOO_LARGE)

@@ -12,7 +12,7 @@ class CosineScores(keras.layers.Layer):
 
     Whitening subtracts `centre` and scales each of the `rank` orthonormal `axes` by its gain.
     `directions` (d, classes) holds a vector for each class, in the whitened space: of unit
-    length, or a little longer for a class that was enrolled from few photos.
+    length for a class of the usual size, and longer for one with fewer photos.
     """
 
     def __init__(self, classes: int, rank: int, **kwargs: Any) -> None:

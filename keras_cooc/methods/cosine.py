@@ -54,13 +54,12 @@ def fit(
         "gains": _gains(shares, SHRINKAGES[choice]),
         "sums": np.asarray(sums),
         "counts": counts,
-        "lengths": np.ones_like(counts),
         "usual_count": np.median(counts),
         "noise": _noise(held[choice], held_labels, float(np.median(counts))),
     }
     scorer = _scorer(statistics)
     some = scorer({"embedding": embeddings.read(slice(256))}).numpy()
-    decision = calibration.calibrate(held[choice], held_labels, some)
+    decision = calibration.calibrate(held[choice] * _lengths(statistics), held_labels, some)
     # Another head may take this one's place until `enroll`, which then needs its calibration.
     threshold = np.nan if decision.threshold is None else decision.threshold
     statistics["decision"] = np.array([decision.scale, threshold, *decision.typical])
@@ -75,21 +74,16 @@ def enroll(head: Head, embeddings: np.ndarray, names: list[str], keep: bool = Tr
     labels = np.array([index[name] for name in names])
     sums = _class_sums(embeddings, labels, len(classes))
     counts = np.bincount(labels, minlength=len(classes)).astype(np.float32)
-    lengths, earlier = np.ones_like(counts), np.full_like(counts, old["usual_count"])
     if keep:
         rows = [index[name] for name in head.classes]
         sums[rows] += old["sums"]
         counts[rows] += old["counts"]
-        lengths[rows], earlier[rows] = old["lengths"], old["counts"]
-    # The mean of few photos is partly noise, which lowers its cosine with every photo. Undo that,
-    # or a new class would lose its photos to the old ones.
-    lengths *= np.sqrt((1 + old["noise"] / counts) / (1 + old["noise"] / earlier))
 
     scale, threshold, *typical = old["decision"].tolist()
     before = Decision(scale, typical, None if np.isnan(threshold) else threshold)
     decision = calibration.extend(before, head.classes, classes)
     calibrated = np.array([scale, threshold, *decision.typical])
-    statistics = {**old, "sums": sums, "counts": counts, "lengths": lengths, "decision": calibrated}
+    statistics = {**old, "sums": sums, "counts": counts, "decision": calibrated}
     return Head(classes, head.encoder, _scorer(statistics), decision, statistics)
 
 
@@ -102,8 +96,18 @@ def _scorer(statistics: Arrays) -> keras.Model:
         getattr(layer, name).assign(statistics[name])
     means = statistics["sums"] / statistics["counts"][:, None]
     directions = keras.ops.transpose(layer.whiten(keras.ops.array(means)))
-    layer.directions.assign(directions * statistics["lengths"])
+    layer.directions.assign(directions * _lengths(statistics))
     return keras.Model(inputs, scores, name="scorer")
+
+
+def _lengths(statistics: Arrays) -> np.ndarray:
+    """Return the length of each class's direction: 1 for a class of the usual size.
+
+    The mean of few photos is partly noise, which lowers its cosine with every photo. Unless that
+    is undone, a small class loses its photos to the large ones.
+    """
+    noise = statistics["noise"]
+    return np.sqrt((1 + noise / statistics["counts"]) / (1 + noise / statistics["usual_count"]))
 
 
 def _noise(held: np.ndarray, labels: np.ndarray, count: float) -> np.ndarray:

@@ -71,7 +71,7 @@ class FeatureCache:
         room = min(budget() - sum(sizes.values()), free)
         with suppress(FileNotFoundError):  # another run is evicting too
             for folder in sorted(sizes.keys() - {self.folder}, key=os.path.getmtime):
-                if room < wanted:
+                if max(room, 0) < wanted:
                     shutil.rmtree(folder, ignore_errors=True)
                     room += sizes[folder]
         self._room = max(0, min(room, wanted))
@@ -82,7 +82,11 @@ class FeatureCache:
         try:
             with safetensors.safe_open(self._file(key), "numpy") as file:
                 return {name: file.get_tensor(name) for name in names}
-        except (OSError, safetensors.SafetensorError):
+        except OSError:
+            return None
+        except safetensors.SafetensorError:
+            with suppress(OSError):
+                self._file(key).unlink()  # so that the next fit stores it again
             return None
 
     def put(self, key: str, features: Arrays) -> None:

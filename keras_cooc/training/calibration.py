@@ -8,6 +8,8 @@ from keras_cooc.layers import Decision
 
 # The share of held-out photos to flag. Users are promised a tenth at most; this leaves a margin.
 DOUBTED_SHARE = 0.07
+# With fewer held-out photos, even the lowest threshold would flag more than a tenth.
+_FEWEST_PHOTOS = 9
 # A class's typical score leans on the mean of all classes with the weight of this many photos.
 _PRIOR_PHOTOS = 3
 
@@ -50,7 +52,9 @@ def calibrate(held: np.ndarray, labels: np.ndarray, class_scores: np.ndarray) ->
     typical = totals / (np.bincount(winners, minlength=classes) + _PRIOR_PHOTOS)
     scale = temperature(held, labels)[0]
     confidence = Decision(scale, typical.tolist(), None).confidence(held.astype(np.float32))
-    return Decision(scale, typical.tolist(), float(np.quantile(confidence, DOUBTED_SHARE)))
+    # Weibull's positions give the share of new photos below the threshold, not that of these.
+    threshold = float(np.quantile(confidence, DOUBTED_SHARE, method="weibull"))
+    return Decision(scale, typical.tolist(), threshold if len(held) >= _FEWEST_PHOTOS else None)
 
 
 def extend(decision: Decision, old: list[str], new: list[str]) -> Decision:

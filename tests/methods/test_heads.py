@@ -100,3 +100,14 @@ def test_hyperplanes_are_scikit_learns_on_the_full_vectors(kind, reference, coun
     actual = scores_of(scorer, rows[count:])
     actual = actual[:, 1] - actual[:, 0] if classes == 2 else actual
     np.testing.assert_allclose(actual, expected, atol=0.05 * np.abs(expected).max())
+
+
+def test_a_small_class_that_grows_by_enrolment_ends_as_long_as_its_peers():
+    rows, labels = blobs(120, 30, 4)
+    first = (labels > 0) | (np.arange(120) == 0)
+    order = np.arange(first.sum())
+    small = fit_cosine(rows[first], labels[first], [(order[:60], order[60:])])
+    grown = cosine.enroll(small, rows[~first], ["0"] * 29)
+    before, after = (np.linalg.norm(h.scorer.layers[-1].directions, axis=0) for h in (small, grown))
+    assert before[0] > 1.05 * before[1]
+    np.testing.assert_allclose(after, 1, atol=1e-5)
