@@ -13,7 +13,7 @@ global vector. Five photos: leave five classes out of a default model, enrol the
 import argparse
 
 import numpy as np
-from patches import Bench
+from bench import Bench, draw, labels_of, mean
 
 from keras_cooc import data, partition
 from keras_cooc.methods import METHODS
@@ -29,17 +29,6 @@ def of(examples, classes):
     return [example for example in examples if example.label in classes]
 
 
-def labels_of(examples):
-    return np.array([example.label for example in examples])
-
-
-def draw(examples, each, random):
-    """Return the rows of `each` photos of every class."""
-    labels = labels_of(examples)
-    rows = [np.flatnonzero(labels == name) for name in np.unique(labels)]
-    return np.concatenate([random.choice(some, each, replace=False) for some in rows])
-
-
 def enrolled(settings, head, encoded, examples, rows):
     method = METHODS[settings.method]
     photos = [{name: encoded[name][row] for name in method.ENROLS_FROM} for row in rows]
@@ -51,10 +40,6 @@ def right(head, encoded, examples, among=None):
     scores = head.scorer({name: encoded[name] for name in head.scorer.input}).numpy()
     scores = np.where(np.isin(head.classes, among or head.classes), scores, -np.inf)
     return np.array(head.classes)[scores.argmax(1)] == labels_of(examples)
-
-
-def mean(values):
-    return f"{100 * np.mean(values):.1f} ± {100 * np.std(values, ddof=1) / len(values) ** 0.5:.1f}"
 
 
 def one_photo(photos, classes, settings):

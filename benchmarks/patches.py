@@ -10,22 +10,18 @@ photos; a second run finds their features in the cache, and spends its time on t
 """
 
 import argparse
-import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
-import keras
 import numpy as np
+import tensorflow as tf
+from bench import Bench
 
 import keras_cooc
-from keras_cooc import backbones, data, partition, pixels
+from keras_cooc import data, partition, pixels
 from keras_cooc.engine import BATCH, MANY_PHOTOS, Engine
-from keras_cooc.methods import METHODS
-from keras_cooc.methods.job import Job
 from keras_cooc.settings import resolve
-from keras_cooc.training.features import Features, Shot
 
 SYSTEMS = ("svm-cnn", "svm-ldcnn", "gmm-pca-cnn", "gmm-ldcnn", "gmm-ldcnn-xy")
 PASSES = {
@@ -36,32 +32,6 @@ PASSES = {
     "salient": 1,
 }
 PHOTOS_A_CLASS = 15  # in each split, for `passes`
-
-
-class Bench:
-    """One backbone's cached features of some photos, on which methods can be fitted and scored."""
-
-    def __init__(self, settings, examples):
-        self.backbone = backbones.build(settings.view)
-        extractor = METHODS[settings.method].extractor(self.backbone, settings)
-        view = replace(settings.view, weights=None)
-        self.features = Features(extractor, [*map(Shot, examples)], view.backbone, view)
-        self.rows = {example: row for row, example in enumerate(examples)}
-
-    def take(self, examples):
-        return self.features.take(self.rows[example] for example in examples)
-
-    def fit(self, settings, examples):
-        """Return the head, and the settings that it kept."""
-        keras.utils.set_random_seed(settings.seed)
-        with tempfile.TemporaryDirectory() as checkpoints:
-            job = Job(settings, self.backbone, self.take(examples), Path(checkpoints))
-            return METHODS[settings.method].fit(job), job.settings
-
-    def outputs(self, model, examples):
-        """Return each of a model's named outputs for all the photos."""
-        batches = list(self.take(examples).through(model, "Scoring"))
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def kept(settings):
@@ -80,12 +50,10 @@ def defaults(listing):
 def systems(listing, **view):
     photos = partition.for_fit(listing, 0)
     bench = Bench(resolve(SYSTEMS[-1], **view), photos.learn + photos.test)
-    truth = np.array([example.label for example in photos.test])
     for preset in SYSTEMS:
         for method in ["linear"] if preset.startswith("svm") else ["gmm", "isv"]:
             head, settings = bench.fit(resolve(preset, method=method, **view), photos.learn)
-            best = bench.outputs(head.model(), photos.test)["scores"].argmax(1)
-            top1 = np.mean(np.array(head.classes)[best] == truth)
+            top1 = bench.accuracy(head, photos.test)
             print(f"{preset:13} {method:6} {top1:6.1%}  {kept(settings)}", flush=True)
 
 
@@ -101,23 +69,24 @@ def passes(listing):
     for name, each_patch, repeats in (("shared pass", False, 30), ("each patch", True, 3)):
         listed = replace(listing, examples=tuple(some))
         model = keras_cooc.fit(listed, each_patch=each_patch, **PASSES)
-        describer = keras.Model(model.model.input, {"out": model.model.output["descriptors"]})
-        seconds[name] = time_a_photo(Engine(describer, MANY_PHOTOS), squares, repeats)
+        seconds[name] = time_a_photo(model, squares, repeats)
         figures = model.record.figures
         print(
             f"{name}: {1000 * seconds[name]:.1f} ms a photo for "
-            f"{describer.output['out'].shape[1]} patches; "
+            f"{model.model.output['descriptors'].shape[1]} patches; "
             f"{figures['top1']:.1%} on {figures['images']} photos"
         )
     print(f"The shared pass is {seconds['each patch'] / seconds['shared pass']:.1f}× faster.")
 
 
-def time_a_photo(engine, squares, repeats):
-    engine(squares)
+def time_a_photo(model, squares, repeats):
+    """Return the seconds from pixels to class scores, in the precision of a large job."""
+    engine, head = Engine(model.backbone, MANY_PHOTOS), tf.function(model.head.model())
+    head(engine(squares))
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
-        engine(squares)
+        head(engine(squares))["scores"].numpy()
         times.append(time.perf_counter() - start)
     return np.median(times) / len(squares)
 
