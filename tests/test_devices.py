@@ -135,7 +135,10 @@ def test_a_cluster_that_cannot_be_joined_is_refused(text, message, monkeypatch):
         keras_cooc.fit("demo")
 
 
-def test_ctrl_c_stops_the_work_inside_a_scope():
+def test_ctrl_c_stops_the_work_inside_a_scope(request):
+    # A process that a shell starts in the background inherits an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     stopped = threading.Event()
 
     def work(found):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.svm import LinearSVC
 
 import keras_cooc
 from keras_cooc.training import stages
@@ -34,8 +35,13 @@ def test_paper_vgg16_folds_its_svms_and_the_4096_vector_into_the_model(tiny_phot
     options = {**SMALL, "image_size": 224, "epochs": 1, "tune_epochs": 0, "max_offset": 2}
     weights = "hf://timm/vgg16.tv_in1k"
     model = keras_cooc.fit(tiny_photos, preset="paper-vgg16", weights=weights, fc6=True, **options)
-    assert model.head.scorer.layers[-1].kernel.shape == (3 * 8 * 8 + 4096, 3)
-    assert model.record.figures["top1"] >= 7 / 9
+    photos = sorted(tiny_photos.glob("train/*/*"))
+    outputs = list(model.run(photos, ["embedding", "scores"]))
+    rows, scores = (np.stack([each[name] for each in outputs]) for name in ("embedding", "scores"))
+    assert rows.shape == (18, 3 * 8 * 8 + 4096)
+    rows = (rows - rows.mean(0)) / np.sqrt(rows.var(0).sum())
+    svms = LinearSVC(tol=1e-6).fit(rows, [photo.parent.name for photo in photos])
+    np.testing.assert_allclose(scores, svms.decision_function(rows), atol=0.02)
 
 
 def test_stage_two_on_a_transformer_survives_saving(tiny_photos, tmp_path, monkeypatch):
