@@ -44,7 +44,7 @@ def main():
         head, _ = bench.fit(resolve(arguments.preset, **options | changes), photos.learn)
         print(f"{name:36} {bench.accuracy(head, photos.test):6.1%}", flush=True)
 
-    row("No block", [], method="linear")
+    row("No block", [], method="linear", epochs=0)
     for tap in range(1, TAPS + 1):
         row(f"Tap {tap} from the end alone, 32 filters", [tap], filters=32)
     for count in range(2, TAPS + 1):

@@ -96,7 +96,7 @@ def _embed(embeddings: keras.Layer, pixels: keras.KerasTensor) -> keras.KerasTen
     table = embeddings.position_embeddings.numpy()[0]
     side = round((len(table) - 1) ** 0.5)
     taps = _cubic_taps(side, size[0] // embeddings.patch_size)
-    table = np.concatenate([table[:1], np.kron(taps, taps) @ table[1:]])[None]
+    table = np.concatenate([table[:1], np.kron(taps, taps) @ table[1:]])[None].astype(np.float32)
     for new, old in zip(layer.weights, embeddings.weights, strict=True):
         new.assign(table if "position_embeddings" in new.name else old)
     return layer(standardize(pixels))
@@ -108,6 +108,7 @@ def _cubic_taps(old: int, new: int) -> np.ndarray:
     cells = np.floor(centres).astype(int) + np.arange(-1, 3)
     x = np.abs(centres - cells)
     values = np.where(x <= 1, (1.25 * x - 2.25) * x * x + 1, -0.75 * (((x - 5) * x + 8) * x - 4))
-    taps = np.zeros((new, old), np.float32)
+    # In float64, so that the table and with it the cache's key do not depend on the BLAS kernel.
+    taps = np.zeros((new, old))
     np.add.at(taps, (np.arange(new)[:, None], cells.clip(0, old - 1)), values)
     return taps
