@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 from PIL import Image
@@ -40,11 +41,17 @@ def path_of(photo: Photo) -> str | None:
 
 
 def resize(photo: tf.Tensor, side: int) -> tf.Tensor:
-    """Stretch a whole photo (h, w, 3) to float32 (side, side, 3), in training and in serving.
+    """Stretch whole photos (..., h, w, 3) to float32 (..., side, side, 3), here and in serving.
 
     No edge is cut off, so a point lies at the same fractions of the height and width in both.
     """
-    return tf.clip_by_value(tf.image.resize(photo, (side, side), "bicubic", antialias=True), 0, 255)
+    # TensorFlow is quick only at changing the height, so it does that twice, with a turn between.
+    for _ in range(2):
+        *batch, height, width, _ = tf.unstack(tf.shape(photo))
+        rows = tf.reshape(photo, [*batch, height, 1, width * 3])
+        rows = tf.image.resize(rows, (side, 1), "bicubic", antialias=True)
+        photo = keras.ops.swapaxes(tf.reshape(rows, [*batch, side, width, 3]), -3, -2)
+    return tf.clip_by_value(photo, 0, 255)
 
 
 def read(photo: Photo, min_side: int) -> np.ndarray:
