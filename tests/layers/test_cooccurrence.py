@@ -131,7 +131,7 @@ def test_keras_file_loads_in_a_new_process(model, tmp_path):
 def test_export_needs_neither_xla_nor_this_package(model, tmp_path):
     model.export(tmp_path / "export", verbose=False)
     saved = (tmp_path / "export" / "saved_model.pb").read_bytes()
-    assert b"RFFT" in saved
+    assert b"BatchMatMul" in saved
     assert b"_XlaMustCompile" not in saved and b"PyFunc" not in saved
     code = "import tensorflow as tf\nm = tf.saved_model.load('export')\nresult = m.serve(maps)"
     np.testing.assert_allclose(run_in_new_process(code, tmp_path), model(MAPS), atol=1e-5)

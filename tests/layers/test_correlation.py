@@ -5,7 +5,16 @@ import pytest
 import tensorflow as tf
 
 from keras_cooc.layers import correlation
-from keras_cooc.layers.correlation import best_offsets, max_correlation
+from keras_cooc.layers.correlation import best_offsets, max_correlation, products, spectra, steps
+
+cheaper_search = correlation._cheaper_search
+
+
+@pytest.fixture(autouse=True, params=[products, spectra], ids=["products", "spectra"])
+def search(request, monkeypatch):
+    """Every test holds for both searches, whichever would be chosen."""
+    monkeypatch.setattr(correlation, "_cheaper_search", lambda *_: request.param.search)
+    return request.param.search
 
 
 def moved(maps, dy, dx):
@@ -72,9 +81,9 @@ def test_thin_maps_and_offsets_past_the_map(size, max_offset):
 
 
 @pytest.mark.parametrize("xla", [False, True])
-@pytest.mark.parametrize("size", [600, 40], ids=["several images", "part of an image"])
+@pytest.mark.parametrize("size", [2000, 40], ids=["several images", "part of an image"])
 def test_work_that_takes_several_unequal_steps(monkeypatch, size, xla):
-    monkeypatch.setattr(correlation, "_STEP_SIZE", size)
+    monkeypatch.setattr(steps, "SIZE", size)
     maps = np.random.default_rng(0).normal(size=(7, 4, 5, 5))
     assert_matches_brute_force(maps, 2, tf.function(values_and_gradient, jit_compile=xla))
 
@@ -89,6 +98,28 @@ def test_very_small_and_large_values(scale):
 def test_under_xla(max_offset):
     maps = np.random.default_rng(0).normal(size=(3, 5, 7, 4)).astype("float32")
     assert_matches_brute_force(maps, max_offset, tf.function(values_and_gradient, jit_compile=True))
+
+
+def test_a_traced_step_compiles_under_xla_later():
+    maps = np.random.default_rng(0).normal(size=(3, 5, 7, 4)).astype("float32")
+    forward = tf.function(lambda x: max_correlation(x, 2), [tf.TensorSpec([None, 5, 7, 4])])
+
+    @tf.function(jit_compile=True)
+    def step(maps):
+        with tf.GradientTape() as tape:
+            tape.watch(maps)
+            values = forward(maps)
+        return tape.gradient(values, maps)
+
+    np.testing.assert_allclose(step(maps), values_and_gradient(maps, 2)[1], atol=1e-4)
+
+
+def test_each_search_is_chosen_where_it_has_less_to_do(search):
+    shapes = {
+        products.search: [(7, 7, 99), (7, 7, 5), (56, 56, 0), (None, None, 1)],
+        spectra.search: [(14, 14, 99), (14, 14, 5), (56, 56, 5), (None, 7, 5)],
+    }
+    assert {cheaper_search(*shape) for shape in shapes[search]} == {search}
 
 
 def test_gradient_matches_finite_differences():
@@ -154,7 +185,9 @@ def test_inference_does_not_look_for_offsets():
             metadata = tf.compat.v1.RunMetadata()
             options = tf.compat.v1.RunOptions(output_partition_graphs=True)
             session.run(target, {maps: np.ones((1, 4, 5, 3))}, options, metadata)
-            return {node.op for graph in metadata.partition_graphs for node in graph.node}
+            nodes = [node for graph in metadata.partition_graphs for node in graph.node]
+            return {node.op for node in nodes if node.attr["T"].type == tf.float32}
 
-        assert "GatherV2" not in operations_run(values)
-        assert {"RFFT", "GatherV2"} <= operations_run(gradient)
+        # Only the search for a maximum's row takes differences from it, and their least.
+        assert "Max" in operations_run(values) and "Minimum" not in operations_run(values)
+        assert "Minimum" in operations_run(gradient)
