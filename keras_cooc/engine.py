@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from keras_cooc.devices import ALONE, Arrays, Devices
 from keras_cooc.errors import DeviceError
+from keras_cooc.layers import TransformerBlock
 
 logger = logging.getLogger(__name__)
 
@@ -22,12 +23,6 @@ BATCH = 8
 # Below this many photos, compiling costs more than it saves.
 MANY_PHOTOS = 100
 
-_PRODUCTS = (
-    keras.layers.Conv2D,
-    keras.layers.Dense,
-    keras.layers.EinsumDense,
-    keras.layers.MultiHeadAttention,
-)
 # Tracing switches the layers' precision for a moment, which no other thread may see.
 _tracing = threading.Lock()
 
@@ -46,6 +41,11 @@ def fast_policy() -> str:
     return "mixed_bfloat16" if native and onednn else "float32"
 
 
+def xla_pays() -> bool:
+    """Return whether there is a GPU. On a processor, oneDNN's kernels are faster than XLA's."""
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def policy_for(photos: int) -> str:
     """Return the dtype policy of a job on this many photos."""
     return fast_policy() if photos >= MANY_PHOTOS else "float32"
@@ -60,12 +60,10 @@ def describe(photos: int, devices: Devices = ALONE) -> str:
 def precision(model: keras.Model, policy: str) -> Iterator[None]:
     """Make `model` compute under `policy` for a while. Its weights stay float32.
 
-    In a transformer only the matrix products change: the sums that run through the whole network
-    keep their precision at no cost in speed.
+    In a transformer only the blocks change: the rest keeps its precision at little cost in speed.
     """
     layers = list(_layers(model))
-    if _is_transformer(model):
-        layers = [layer for layer in layers if isinstance(layer, _PRODUCTS)]
+    layers = [layer for layer in layers if isinstance(layer, TransformerBlock)] or layers
     with _tracing:
         before = [layer.dtype_policy for layer in layers]
         try:
@@ -89,9 +87,7 @@ class Engine:
         self.backbone, self.devices = backbone, devices
         self.policy = policy_for(photos)
         self.eager = photos <= BATCH and not devices.local
-        # On a processor XLA speeds up transformers and slows down convolutions.
-        gains = _is_transformer(backbone) or bool(tf.config.get_visible_devices("GPU"))
-        self.xla = gains and photos >= MANY_PHOTOS
+        self.xla = xla_pays() and photos >= MANY_PHOTOS
         self.batch = self._at_once = BATCH * max(1, len(devices.local))
         self._function = self._compile()
 
@@ -112,7 +108,7 @@ class Engine:
         else:
             # One shape means one compilation.
             padding = np.zeros((size - count, *pixels.shape[1:]), pixels.dtype)
-            parts = self._function(np.concatenate([pixels, padding]))
+            parts = self._function(np.concatenate([pixels, padding]) if len(padding) else pixels)
         features = _concatenate([{name: x.numpy() for name, x in part.items()} for part in parts])
         return {name: value[:count] for name, value in features.items()}
 
@@ -152,10 +148,6 @@ def _concatenate(parts: Sequence[Arrays]) -> Arrays:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _is_transformer(model: keras.Model) -> bool:
-    return any(isinstance(layer, keras.layers.MultiHeadAttention) for layer in _layers(model))
 
 
 def _layers(root: keras.Layer) -> Iterator[keras.Layer]:

@@ -51,8 +51,8 @@ def on_two_devices():
 
 
 def fast_path(devices):
-    """Run a small transformer as a GPU would, in bfloat16 under XLA."""
-    engine.fast_policy = lambda: "mixed_bfloat16"
+    """Run a small network as a GPU would, in bfloat16 under XLA."""
+    engine.fast_policy, engine.xla_pays = lambda: "mixed_bfloat16", lambda: True
     square = keras.Input((4, 4, 3))
     network = keras.Model(square, {"map": keras.layers.MultiHeadAttention(2, 4)(square, square)})
     squares = np.random.default_rng(0).random((11, 4, 4, 3), np.float32)

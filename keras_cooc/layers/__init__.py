@@ -1,11 +1,11 @@
 """Every layer that a saved model holds. Importing them registers them with Keras."""
 
-from keras_cooc.layers.attention import ClassAttention
 from keras_cooc.layers.block import CoOccurrenceBlock
 from keras_cooc.layers.cooccurrence import CoOccurrence
 from keras_cooc.layers.patches import EachPatch, PatchList
 from keras_cooc.layers.scores import CosineScores, Decision
 from keras_cooc.layers.supervectors import LinearScores, Supervector
+from keras_cooc.layers.transformer import ClassAttention, Tokens, TransformerBlock
 from keras_cooc.layers.windows import SubjectWindow, Zoom
 
 __all__ = [
@@ -19,5 +19,7 @@ __all__ = [
     "PatchList",
     "SubjectWindow",
     "Supervector",
+    "Tokens",
+    "TransformerBlock",
     "Zoom",
 ]

@@ -79,3 +79,5 @@ def test_weights_that_cannot_be_had_are_an_error_with_advice(tmp_path):
 def test_weights_of_another_network_are_refused():
     with pytest.raises(ModelError, match="resnet50"):
         build(backbone="resnet50", weights=BACKBONES["dinov2-small"].sources[0])
+    with pytest.raises(ModelError, match="DINOv2"):
+        build(backbone="dinov2-small", weights=BACKBONES["resnet18"].sources[0])
