@@ -1,5 +1,6 @@
 """From photos to the square of pixels that a model takes."""
 
+import functools
 import itertools
 import os
 from collections import deque
@@ -64,7 +65,13 @@ def read(photo: Photo, min_side: int) -> np.ndarray:
 def load(photo: Photo, side: int) -> np.ndarray:
     """Read a photo and resize it."""
     with tf.device("CPU"):
-        return resize(read(photo, side), side).numpy()
+        return _resizer(side)(read(photo, side)).numpy()
+
+
+@functools.cache
+def _resizer(side: int) -> Callable[[np.ndarray], tf.Tensor]:
+    signature = [tf.TensorSpec([None, None, 3], tf.uint8)]
+    return tf.function(lambda photo: resize(photo, side), signature, autograph=False)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
