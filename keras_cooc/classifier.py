@@ -196,7 +196,9 @@ class Classifier:
 
     def _engine(self, photos: int) -> Engine:
         kind = (photos <= BATCH, photos >= MANY_PHOTOS)
-        if kind not in self._engines:
+        if kind in self._engines:
+            self._engines[kind].read_weights()  # the user may have trained `model` meanwhile
+        else:
             self._engines[kind] = Engine(self.backbone, photos)
         return self._engines[kind]
 

@@ -70,12 +70,14 @@ class Devices:
         """Make the strategy current, for code that looks for it and creates no variables."""
         return self._strategy.scope() if self.local else nullcontext()
 
-    def copies(self, variables: Sequence[keras.Variable]) -> Any:
-        """Put the values of `variables` on each local device, as a further argument for `run`."""
+    def copies(self, tensors: list[tf.Tensor]) -> Any:
+        """Put `tensors` on each local device, as a further argument for `run`."""
+        if not self.local:
+            return tensors
         copies = []
         for device in self.local:
             with tf.device(device):
-                copies.append([tf.identity(variable.value) for variable in variables])
+                copies.append([tf.identity(tensor) for tensor in tensors])
         return self._deal(copies)
 
     def run(self, function: Callable[..., T], batch: Any, *arguments: Any) -> Sequence[T]:

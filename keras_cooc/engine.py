@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -62,8 +63,7 @@ def precision(model: keras.Model, policy: str) -> Iterator[None]:
 
     In a transformer only the blocks change: the rest keeps its precision at little cost in speed.
     """
-    layers = list(_layers(model))
-    layers = [layer for layer in layers if isinstance(layer, TransformerBlock)] or layers
+    layers = _blocks(model) or list(_layers(model))
     with _tracing:
         before = [layer.dtype_policy for layer in layers]
         try:
@@ -90,6 +90,19 @@ class Engine:
         self.xla = xla_pays() and photos >= MANY_PHOTOS
         self.batch = self._at_once = BATCH * max(1, len(devices.local))
         self._function = self._compile()
+        self.read_weights()
+
+    def read_weights(self) -> None:
+        """Take the backbone's weights as they are now, for all later calls.
+
+        XLA cannot read another device's variables, and it is slow to copy them at every call, or
+        to round a transformer's.
+        """
+        rounded = {id(weight) for block in _blocks(self.backbone) for weight in block.weights}
+        low = keras.DTypePolicy(self.policy).compute_dtype
+        self._weights = self.devices.copies(
+            [tf.cast(x, low if id(x) in rounded else x.dtype) for x in self.backbone.variables]
+        )
 
     def __call__(self, pixels: np.ndarray) -> Arrays:
         while True:
@@ -108,7 +121,8 @@ class Engine:
         else:
             # One shape means one compilation.
             padding = np.zeros((size - count, *pixels.shape[1:]), pixels.dtype)
-            parts = self._function(np.concatenate([pixels, padding]) if len(padding) else pixels)
+            padded = np.concatenate([pixels, padding]) if len(padding) else pixels
+            parts = self._function(padded, self._weights)
         features = _concatenate([{name: x.numpy() for name, x in part.items()} for part in parts])
         return {name: value[:count] for name, value in features.items()}
 
@@ -123,24 +137,19 @@ class Engine:
             self._at_once = size // 2
             logger.warning("Short of memory; trying %d photos at a time.", size // 2)
 
-    def _compile(self) -> Callable[[np.ndarray], Sequence[dict[str, tf.Tensor]]]:
-        """Return a graph that gives each local device's part of the features."""
+    def _compile(self) -> Callable[[np.ndarray, Any], Sequence[dict[str, tf.Tensor]]]:
+        """Return a graph from pixels and weights to each local device's part of the features."""
         graph = functools.partial(tf.function, autograph=False)
         if not self.devices.local:
-            return graph(lambda pixels: [self._trace(pixels)], jit_compile=self.xla)
+            return graph(lambda *arguments: [self._trace(*arguments)], jit_compile=self.xla)
+        replica = graph(self._trace, jit_compile=self.xla)
+        return graph(lambda *arguments: self.devices.run(lambda *part: replica(*part), *arguments))
 
-        # XLA cannot read another device's variables, and copying them at every call is slow.
-        copies = self.devices.copies(self.backbone.variables)
-
-        @graph(jit_compile=self.xla)
-        def replica(pixels: tf.Tensor, values: list[tf.Tensor]) -> dict[str, tf.Tensor]:
-            with keras.StatelessScope(list(zip(self.backbone.variables, values, strict=True))):
-                return self._trace(pixels)
-
-        return graph(lambda pixels: self.devices.run(lambda *part: replica(*part), pixels, copies))
-
-    def _trace(self, pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        with precision(self.backbone, self.policy):
+    def _trace(self, pixels: tf.Tensor, weights: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+        with precision(self.backbone, self.policy), keras.StatelessScope() as scope:
+            # The scope's constructor would cast each value back to its variable's type.
+            for update in zip(self.backbone.variables, weights, strict=True):
+                scope.add_update(update)
             return {name: tf.cast(x, tf.float32) for name, x in self.backbone(pixels).items()}
 
 
@@ -148,6 +157,10 @@ def _concatenate(parts: Sequence[Arrays]) -> Arrays:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _blocks(model: keras.Model) -> list[keras.Layer]:
+    return [layer for layer in _layers(model) if isinstance(layer, TransformerBlock)]
 
 
 def _layers(root: keras.Layer) -> Iterator[keras.Layer]:

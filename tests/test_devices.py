@@ -72,7 +72,9 @@ def test_the_backbone_takes_as_many_photos_as_fit(caplog):
     squares = np.random.default_rng(0).random((7, 2, 2, 3), np.float32)
     short = engine.Engine(network, 50)
     function, room = short._function, 2
-    short._function = lambda pixels: (function if len(pixels) <= room else out_of_memory)(pixels)
+    short._function = lambda x, weights: (
+        function(x, weights) if len(x) <= room else out_of_memory(x)
+    )
     for _ in range(2):
         np.testing.assert_allclose(short(squares)["map"], network(squares)["map"], atol=1e-6)
     assert [record.args for record in caplog.records if record.name == engine.__name__] == [

@@ -28,3 +28,13 @@ def test_bfloat16_needs_onednn(monkeypatch):
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     monkeypatch.setattr(engine.tf.config, "get_visible_devices", lambda kind: [])
     assert engine.fast_policy.__wrapped__() == "float32"
+
+
+def test_predictions_follow_a_change_of_the_weights(tiny_model, tiny_photos):
+    model, photos = keras_cooc.load(tiny_model), pixels.gather(tiny_photos)[: engine.BATCH + 1]
+    before = model.embed(photos)
+    kernel = model.backbone.weights[0]
+    kernel.assign(kernel[::-1])
+    after = model.embed(photos)
+    assert np.abs(after - before).max() > 0.01
+    np.testing.assert_allclose(after[:1], model.embed(photos[0]), atol=1e-4)
