@@ -31,25 +31,23 @@ def embed(model: Path, paths: tuple[Path, ...], out: Path) -> None:
         import numpy as np
 
         import keras_cooc
-        from keras_cooc.errors import PhotoError
         from keras_cooc.storage import staged
 
         photos = list(keras_cooc.data.find_photos(paths))
         out.parent.mkdir(parents=True, exist_ok=True)
         notice_leftovers(out.parent)
-        classifier = keras_cooc.load(model)
-        size = classifier.head.encoder.output["embedding"].shape[1]
-        names: list[str] = []
-        embeddings = np.empty((len(photos), size), np.float32)
-        for photo, result in zip(photos, classifier.run(photos, ["embedding"]), strict=True):
-            if isinstance(result, PhotoError):
-                logger.warning("%s Skipped.", result)
-            else:
-                embeddings[len(names)] = result["embedding"]
-                names.append(str(photo))
-        if names:
+        unreadable = set()
+
+        def skip(photo: object, error: Exception) -> None:
+            logger.warning("%s Skipped.", error)
+            unreadable.add(photo)
+
+        embeddings = keras_cooc.load(model).embed(photos, on_error=skip)
+        vectors, size = embeddings.shape
+        if vectors:
+            names = [str(photo) for photo in photos if photo not in unreadable]
             with staged(out) as draft, draft.open("wb") as file:
-                np.savez(file, paths=np.array(names), embeddings=embeddings[: len(names)])
-            terminal.echo(f"Wrote {count(len(names), 'vector')} of size {size} to {visible(out)}")
-        if len(names) < len(photos):
-            raise Unreadable(len(photos) - len(names), len(photos))
+                np.savez(file, paths=np.array(names), embeddings=embeddings)
+            terminal.echo(f"Wrote {count(vectors, 'vector')} of size {size} to {visible(out)}")
+        if unreadable:
+            raise Unreadable(len(photos) - vectors, len(photos))

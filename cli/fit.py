@@ -1,7 +1,6 @@
 """`keras-cooc fit`."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +40,7 @@ def fit(
     options = given(preset, options)
     with session("Stopped. The same command resumes from here.") as terminal:
         import keras_cooc
+        from keras_cooc.reports.page import REPORT_FILE
 
         out = out or _default_folder(data)
         notice_leftovers(out.parent)
@@ -51,7 +51,7 @@ def fit(
         out = model.folder
         rows = _figures(model.record.figures, model.record.settings.method)
         rows.append(("Model", visible(out)))
-        if (report := out / "report.html").exists():
+        if (report := out / REPORT_FILE).exists():
             rows.append(("Report", visible(report)))
         rows.append(("Try next", command("predict", out, "PHOTO_OR_FOLDER")))
         terminal.echo(summary.aligned(rows))
@@ -59,8 +59,8 @@ def fit(
 
 def _default_folder(data: str) -> Path:
     path = Path(os.path.abspath(data))  # noqa: PTH100 (a link keeps the name that the user gave it)
-    name = re.sub(r"[^\w.]+", "-", path.stem if path.is_file() else path.name).strip("-.")
-    folders = storage.numbered(MODELS / (name[:60] or "model"))
+    name = storage.safe_name(path.stem if path.is_file() else path.name, "model")
+    folders = storage.numbered(MODELS / name)
     return next(folder for folder in folders if not storage.occupied(folder))
 
 

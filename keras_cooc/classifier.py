@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -157,16 +157,25 @@ class Classifier:
                 probabilities = result["probabilities"][best].tolist()
                 yield Prediction(path, labels, probabilities, bool(result["doubtful"]))
 
-    def embed(self, photos: Photos) -> np.ndarray:
-        """Return each photo's feature vector, (photos, size). Raises `PhotoError` on a bad one."""
+    def embed(
+        self, photos: Photos, on_error: Callable[[Photo, PhotoError], None] | None = None
+    ) -> np.ndarray:
+        """Return each photo's feature vector, (photos, size).
+
+        A photo that cannot be read raises `PhotoError`, or else goes to `on_error` and has no row.
+        """
         photos = gather(photos)
         size = self.head.encoder.output["embedding"].shape[1]
-        embeddings = np.empty((len(photos), size), np.float32)
-        for row, result in enumerate(self.run(photos, ["embedding"])):
-            if isinstance(result, PhotoError):
+        embeddings, rows = np.empty((len(photos), size), np.float32), 0
+        for photo, result in zip(photos, self.run(photos, ["embedding"]), strict=True):
+            if not isinstance(result, PhotoError):
+                embeddings[rows] = result["embedding"]
+                rows += 1
+            elif on_error:
+                on_error(photo, result)
+            else:
                 raise result
-            embeddings[row] = result["embedding"]
-        return embeddings
+        return embeddings[:rows]
 
     def run(self, photos: Sequence[Photo], names: Iterable[str]) -> Iterator[Arrays | PhotoError]:
         """Yield the named outputs of `model` for each photo in turn, or why it cannot be read."""

@@ -1,8 +1,10 @@
-"""Where the cache is, and how a file or folder comes to exist whole or not at all."""
+"""Where files go and what they are called, and how one comes to exist whole or not at all."""
 
 import itertools
 import os
+import re
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +25,12 @@ def folder_size(folder: Path) -> int:
             with suppress(FileNotFoundError):
                 size += Path(parent, name).stat().st_size
     return size
+
+
+def safe_name(text: str, otherwise: str) -> str:
+    """Return `text` as part of a file's name: no path, not hidden, and at most 200 bytes."""
+    name = re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", text))
+    return name[:50].strip(".-") or otherwise
 
 
 def numbered(path: Path) -> Iterator[Path]:

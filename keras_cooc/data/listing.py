@@ -1,10 +1,11 @@
 """What every source of photos gives: labelled examples in a fixed order."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from keras_cooc.storage import safe_name
 
 Box = tuple[float, float, float, float]
 
@@ -71,12 +72,6 @@ class Listing:
     def split(self, name: str | None) -> tuple[Example, ...]:
         """Return the examples of one split; None gives those that have no split."""
         return tuple(example for example in self.examples if example.split == name)
-
-
-def safe_name(text: str, otherwise: str) -> str:
-    """Return `text` as part of a file's name: no path, not hidden, and at most 200 bytes."""
-    name = re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", text))
-    return name[:50].strip(".-") or otherwise
 
 
 def name_some(things: Sequence[object], most: int = 3) -> str:

@@ -18,13 +18,13 @@ from PIL import Image
 from keras_cooc import pixels
 from keras_cooc.classifier import Classifier
 from keras_cooc.data import Example, read_photo
-from keras_cooc.data.listing import name_some, safe_name
+from keras_cooc.data.listing import name_some
 from keras_cooc.errors import CoocError, PhotoError, SettingsError
 from keras_cooc.pixels import Photo
 from keras_cooc.reports import drawing
 from keras_cooc.reports.drawing import Canvas
 from keras_cooc.reports.evidence import Evidence, Pair, Witness
-from keras_cooc.storage import numbered
+from keras_cooc.storage import numbered, safe_name
 
 SHEET_PHOTOS = 6
 
