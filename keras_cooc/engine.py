@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,9 @@ BATCH = 8
 # Below this many photos, compiling costs more than it saves.
 MANY_PHOTOS = 100
 
+_CPUINFO = Path("/proc/cpuinfo")
+# The instruction sets without AVX-512 BF16 to which a user can hold oneDNN.
+_BELOW_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2\w*|AVX512_CORE(_VNNI)?", re.IGNORECASE)
 # Tracing switches the layers' precision for a moment, which no other thread may see.
 _tracing = threading.Lock()
 
@@ -36,10 +40,11 @@ def fast_policy() -> str:
         oldest = min(each.get("compute_capability", (0, 0)) for each in details)
         return "mixed_bfloat16" if oldest >= (8, 0) else "float32"
     # Without both the instructions and oneDNN, bfloat16 is several times slower than float32.
-    cpuinfo = Path("/proc/cpuinfo")
-    native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    native = _CPUINFO.exists() and "avx512_bf16" in _CPUINFO.read_text()
+    ceiling = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or ""
+    allowed = not _BELOW_BFLOAT16.fullmatch(ceiling)
     onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
-    return "mixed_bfloat16" if native and onednn else "float32"
+    return "mixed_bfloat16" if native and allowed and onednn else "float32"
 
 
 def xla_pays() -> bool:

@@ -24,10 +24,26 @@ def test_the_fast_path_is_near_float32_and_leaves_the_model_alone(
     np.testing.assert_allclose(fast.get("window", 0), exact.get("window", 0), atol=0.03)
 
 
-def test_bfloat16_needs_onednn(monkeypatch):
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+@pytest.mark.parametrize(
+    ("flags", "environment", "policy"),
+    [
+        ("avx512f avx512_bf16", {}, "mixed_bfloat16"),
+        ("avx512f avx512_bf16", {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_BF16"}, "mixed_bfloat16"),
+        ("avx512f avx512_vnni", {}, "float32"),
+        ("avx512f avx512_bf16", {"TF_ENABLE_ONEDNN_OPTS": "0"}, "float32"),
+        ("avx512f avx512_bf16", {"ONEDNN_MAX_CPU_ISA": "avx2"}, "float32"),
+        ("avx512f avx512_bf16", {"DNNL_MAX_CPU_ISA": "AVX512_CORE"}, "float32"),
+    ],
+)
+def test_bfloat16_needs_its_instructions_and_onednn(
+    flags, environment, policy, monkeypatch, tmp_path
+):
+    (tmp_path / "cpuinfo").write_text(f"flags: {flags}")
+    monkeypatch.setattr(engine, "_CPUINFO", tmp_path / "cpuinfo")
     monkeypatch.setattr(engine.tf.config, "get_visible_devices", lambda kind: [])
-    assert engine.fast_policy.__wrapped__() == "float32"
+    for name in ("TF_ENABLE_ONEDNN_OPTS", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"):
+        monkeypatch.setenv(name, environment.get(name, ""))
+    assert engine.fast_policy.__wrapped__() == policy
 
 
 def test_predictions_follow_a_change_of_the_weights(tiny_model, tiny_photos):
