@@ -1,13 +1,11 @@
 """What the benchmarks share: fitting many heads on one pass of a backbone."""
 
-import resource
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import keras
 import numpy as np
-from processes import gigabytes
 
 from keras_cooc import backbones
 from keras_cooc.methods import METHODS
@@ -58,11 +56,12 @@ def draw(examples, each, random):
     return np.concatenate([random.choice(some, each, replace=False) for some in rows])
 
 
+def halves(examples, mask):
+    """Return the examples inside the mask, and those outside."""
+    return ([examples[row] for row in np.flatnonzero(side)] for side in (mask, ~mask))
+
+
 def mean(shares, digits=1):
     """Format the mean of some shares in %, with its standard error."""
     error = np.std(shares, ddof=1) / len(shares) ** 0.5
     return f"{100 * np.mean(shares):.{digits}f} ± {100 * error:.{digits}f}"
-
-
-def peak_gigabytes():
-    return gigabytes(resource.getrusage(resource.RUSAGE_SELF))

@@ -11,7 +11,7 @@ import argparse
 from collections import defaultdict
 
 import numpy as np
-from bench import Bench, draw, labels_of, mean
+from bench import Bench, draw, halves, labels_of, mean
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
@@ -75,7 +75,7 @@ def main():
 
     errors = defaultdict(lambda: defaultdict(list))
     for protocol, mask in splits(photos, arguments.repeats):
-        learn, held = ([photos[row] for row in np.flatnonzero(side)] for side in (mask, ~mask))
+        learn, held = halves(photos, mask)
         probe = LogisticRegression(C=100, max_iter=1000).fit(vectors[mask], labels[mask])
         errors[protocol]["probe"].append(1 - probe.score(vectors[~mask], labels[~mask]))
         for name, options in SYSTEMS.items():

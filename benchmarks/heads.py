@@ -10,7 +10,7 @@ import argparse
 import time
 
 import numpy as np
-from bench import peak_gigabytes
+from processes import peak_gigabytes
 
 from keras_cooc.methods import cosine, hyperplanes
 from keras_cooc.training.embeddings import Embeddings

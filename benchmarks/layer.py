@@ -8,18 +8,17 @@ Both baselines run inside `tf.function`. Times are milliseconds an image, the be
 
 import argparse
 import functools
-import resource
 import runpy
-import sys
 import time
 
 import tensorflow as tf
+from processes import peak_gigabytes
 
 from keras_cooc.layers.cooccurrence import CoOccurrence
 
 HEADLINE_SHAPES = [(14, 128), (28, 128)]
 # Side and channels of the maps of VGG, ResNet and ViT stages, whole or after a 1×1 convolution.
-SHAPES = [(7, 512), (7, 256), (14, 256), (14, 64), (16, 128), (28, 96), (32, 64), (56, 32)]
+SHAPES = [(7, 512), (7, 256), (14, 512), (14, 64), (16, 128), (28, 96), (32, 64), (56, 32)]
 SHIFTED_BYTES = 1.5e9
 
 
@@ -81,13 +80,15 @@ def measure(function, maps):
     return 1000 * min(first, *later) / len(maps), first - min(later)
 
 
-def peak_gigabytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+def in_turns(calls):
+    """Measure each function on its maps, twice round, so that a slow spell hits all alike."""
+    first, second = ([measure(*call) for call in calls] for _ in range(2))
+    times, extras = zip(*first, strict=True)
+    return [min(a, b) for a, (b, _) in zip(times, second, strict=True)], extras
 
 
 def report_memory():
-    """Run this first: it reads the process's peak, and pays for the layer's only trace."""
+    """Run this first: it reads the process's peak, and pays for the layer's first trace."""
     random_maps(1, 1, 1)
     idle = peak_gigabytes()
     _, extra = measure(with_gradient(CoOccurrence()), random_maps(8, 28, 512))
@@ -101,9 +102,7 @@ def report_headline(plain):
         maps = random_maps(8, side, n)
         names = ["forward", "forward + backward"]
         for name, *pair in zip(names, passes(CoOccurrence()), passes(plain, graph), strict=True):
-            # Taking turns lets a slow spell of the machine hit both alike.
-            rounds = [[measure(function, maps)[0] for function in pair] for _ in range(2)]
-            ours, theirs = map(min, zip(*rounds, strict=True))
+            (ours, theirs), _ = in_turns([(function, maps) for function in pair])
             cells = f"{ours:.1f} | {theirs:.0f} | {theirs / ours:.0f}×"
             print(f"| {side}×{side}×{n} | {name} | {cells} |", flush=True)
 
@@ -120,13 +119,14 @@ def report_shapes(plain):
         for max_offset in (None, 5):
             layer = CoOccurrence(max_offset)
             shifted = functools.partial(shifted_products, max_offset=max_offset)
-            ours, extras = zip(*(measure(run, maps) for run in passes(layer)), strict=True)
-            worst_extra = max(worst_extra, *extras)
             # Autodiff keeps each offset's operands and results, so time as many images as fit.
             kept = 4 * len(half_of_the_offsets(side, max_offset)) * n * (2 * n + side**2)
             some = maps[: max(1, int(SHIFTED_BYTES / kept))]
             forward, both = passes(shifted, graph)
-            products = [measure(function, some)[0] for function in (forward, both)]
+            mine = [(run, maps) for run in passes(layer)]
+            times, extras = in_turns([*mine, (forward, some), (both, some)])
+            ours, products = times[:2], times[2:]
+            worst_extra = max(worst_extra, *extras[:2])
             tf.debugging.assert_near(layer(some), forward(some), rtol=1e-4, atol=1e-3)
             cells = [
                 ours,

@@ -1,6 +1,7 @@
 """Timing whole processes, for the benchmarks. This module loads no TensorFlow."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,10 @@ class Run(NamedTuple):
 
 def gigabytes(usage):
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def peak_gigabytes():
+    return gigabytes(resource.getrusage(resource.RUSAGE_SELF))
 
 
 def measure(arguments, cache, status=0):

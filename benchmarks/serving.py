@@ -1,10 +1,11 @@
 """Hold the export to `predict`'s answers, and time it beside the bare backbone.
 
-    python benchmarks/serving.py MODEL CUB_FOLDER AS_SAVED_FOLDER [--only agreement|speed]
+    python benchmarks/serving.py MODEL CUB_FOLDER [AS_SAVED_FOLDER]
 
-AS_SAVED_FOLDER holds a photo saved in many formats. Exports run in a session, as a server runs
-them. The baseline is the backbone alone, exported at each size that the model looks at. It is given
-ready pixels, while the export's time includes decoding and resizing the files.
+AS_SAVED_FOLDER holds a photo saved in many formats; without it, only the times are taken. Exports
+run in a session, as a server runs them. The baseline is the backbone alone, exported at each size
+that the model looks at. It is given ready pixels, while the export's time includes decoding and
+resizing the files.
 """
 
 import argparse
@@ -101,9 +102,9 @@ def speed(model, served, photos, scratch):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name in ("model", "cub", "as_saved"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--only", choices=["agreement", "speed"])
+    parser.add_argument("model", type=Path)
+    parser.add_argument("cub", type=Path)
+    parser.add_argument("as_saved", type=Path, nargs="?")
     arguments = parser.parse_args()
 
     model = keras_cooc.load(arguments.model)
@@ -111,10 +112,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         served = serve(keras_cooc.export(model, scratch / "export").folder)
-        if arguments.only != "speed":
+        if arguments.as_saved:
             agreement(model, served, photos, arguments.as_saved, scratch)
-        if arguments.only != "agreement":
-            speed(model, served, photos, scratch)
+        speed(model, served, photos, scratch)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
-"""Time every feature through the command, whole process, beside a plain PyTorch linear probe.
+"""Time every feature through every interface, beside the plain alternatives.
 
-    python benchmarks/speed.py CUB_FOLDER PROBE.py PROBE_PYTHON [--only fit|predict|verbs|methods]
+    python benchmarks/speed.py CUB_FOLDER PROBE.py PROBE_PYTHON PLAIN.py [--only PART ...]
 
 PROBE.py takes a data folder and optionally --bfloat16, fits logistic regression on frozen
-dinov2-small, and prints JSON with its `top1`. PROBE_PYTHON has PyTorch and transformers. Weights
-must be downloaded already; the feature cache starts empty. The layer, the estimators and the
-exported model have scripts of their own: layer.py, gmm.py and serving.py.
+dinov2-small, and prints JSON with its `top1`. PROBE_PYTHON has PyTorch and transformers. PLAIN.py
+is the baseline of layer.py. Weights must be downloaded already; the feature cache starts empty.
+
+Commands are timed as whole processes. The parts `python`, `export`, `layer` and `estimators` run
+calls.py, serving.py, layer.py and gmm.py.
 """
 
 import argparse
@@ -18,7 +20,7 @@ from pathlib import Path
 from PIL import Image
 from processes import COMMAND, measure
 
-PARTS = ("fit", "predict", "verbs", "methods")
+PARTS = ("fit", "predict", "verbs", "methods", "python", "export", "layer", "estimators")
 
 
 class Session:
@@ -52,7 +54,7 @@ def fits(session, first):
         probe = measure([*session.probe, *options], session.scratch)
         top1 = json.loads(probe.output)["top1"]
         row(name, probe.seconds, f"top-1 {top1:.1%}; `fit` takes {first / probe.seconds:.2f} of it")
-    again, _ = session.fit("again", "--filters", "96", "--max-offset", "2")
+    again, _ = session.fit("again", "--filters", "96", "--max-offset", "3")
     row("`fit` again, other head settings", again, f"{again / first:.2f} of the first")
     start = measure([*session.probe[:-1], "--help"], session.scratch).seconds
     return (probe.seconds - start) / len(session.photos)
@@ -79,23 +81,32 @@ def predictions(session, probe_pace):
 def verbs(session):
     model, scratch, few = session.model, session.scratch, session.photos[:5]
     row("`evaluate`", session.run("evaluate", model, *session.cub))
+    row("`embed`, 5 photos", session.run("embed", model, *few, "--out", scratch / "few.npz"))
     row("`explain`, 5 photos", session.run("explain", model, *few, "--out", scratch / "drawn"))
     new = session.folder("new/species", few).parent
     row("`enroll`, 5 photos", session.run("enroll", model, new, "--out", scratch / "larger"))
     row("`export`", session.run("export", model, "--out", scratch / "served"))
 
 
+def methods(session):
+    for method in ("cooc", "linear", "gmm", "isv"):
+        options = ("--method", method)
+        with tempfile.TemporaryDirectory() as empty:
+            small = measure([*COMMAND, "fit", "demo", *options, "--out", f"{empty}/model"], empty)
+        row(f"`fit demo --method {method}`", small.seconds)
+        if method != "cooc":
+            row(f"`fit --method {method}`, after `fit`", *session.fit(method, *options))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cub_folder")
-    parser.add_argument("probe")
-    parser.add_argument("probe_python")
-    parser.add_argument("--only", choices=PARTS, action="append")
+    for name in ("cub_folder", "probe", "probe_python", "plain"):
+        parser.add_argument(name)
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     arguments = parser.parse_args()
-    parts = arguments.only or PARTS
+    parts, cub = arguments.only, arguments.cub_folder
     with tempfile.TemporaryDirectory() as scratch:
-        probe = [arguments.probe_python, arguments.probe]
-        session = Session(arguments.cub_folder, probe, Path(scratch))
+        session = Session(cub, [arguments.probe_python, arguments.probe], Path(scratch))
         print("| Task | Seconds | |\n|---|---|---|")
         first, accuracy = session.fit("model")
         row("`fit`", first, accuracy)
@@ -105,9 +116,16 @@ def main():
         if "verbs" in parts:
             verbs(session)
         if "methods" in parts:
-            for method in ("gmm", "isv"):
-                row(f"`fit --method {method}`, cached", *session.fit(method, "--method", method))
-            row("`fit --method linear`", *session.fit("linear", "--method", "linear"))
+            methods(session)
+        scripts = {
+            "python": ["calls.py", session.model, cub],
+            "export": ["serving.py", session.model, cub],
+            "layer": ["layer.py", arguments.plain],
+            "estimators": ["gmm.py"],
+        }
+        for script, *given in (scripts[part] for part in scripts if part in parts):
+            run = measure([sys.executable, Path(__file__).with_name(script), *given], scratch)
+            print(f"\n{run.output}", end="", flush=True)
 
 
 if __name__ == "__main__":
