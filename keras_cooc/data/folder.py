@@ -1,6 +1,7 @@
 """Class folders, with or without train, val and test folders above them."""
 
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -61,6 +62,8 @@ def _split_folders(root: Path, photos: list[Path]) -> dict[str, str]:
         )
     if len(named) == len(nested) or len(splits) > 1:
         return splits
+    if loose := _loosely_named_splits(root, photos):
+        return loose
     for top, split in splits.items():
         if split == "train" and all(nested[top]):
             beside = name_some([other for other in nested if other not in named])
@@ -70,3 +73,25 @@ def _split_folders(root: Path, photos: list[Path]) -> dict[str, str]:
                 "is a class, move its photos up out of their folders."
             )
     return {}
+
+
+def _loosely_named_splits(root: Path, photos: list[Path]) -> dict[str, str]:
+    """Find splits with names like `training_set` and `TestImages`, which hold the same classes."""
+    inside = defaultdict(set)
+    for photo in photos:
+        if len(photo.parts) > 2:
+            inside[photo.parts[0]].add(photo.parts[1])
+    splits = {}
+    for top in inside:
+        words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", top))
+        if len(meanings := {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}) == 1:
+            splits[top] = meanings.pop()
+    if "train" not in splits.values() or len(set(splits.values())) < 2:
+        return {}
+    if len(splits) < len(inside) or not set.intersection(*inside.values()):
+        raise DataError(
+            f"In {root}, {name_some(list(splits))} could be splits or classes. If they are splits, "
+            "name them train, val and test, with the class folders directly inside. If they are "
+            "classes, move their photos up out of their folders."
+        )
+    return splits

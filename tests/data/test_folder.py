@@ -19,6 +19,11 @@ from keras_cooc.errors import DataError
         ("train/test train/train", "test:train train:train"),
         ("train/a test", "a:train"),
         ("extras/x test/a train/a", "a:test a:train"),
+        ("test_set/a training_set/a training_set/b", "a:test a:train b:train"),
+        ("TrainImages/a test/a", "a:train a:test"),
+        ("train2017/a val2017/a", "a:train a:val"),
+        ("restraint/x testudo/x", "restraint:None testudo:None"),
+        ("steam-train test-tube", "steam-train:None test-tube:None"),
     ],
 )
 def test_layouts(tree, folders, expected):
@@ -33,6 +38,8 @@ def test_layouts(tree, folders, expected):
         ("1.jpg 2.jpg", "folder of its own"),
         ("train/1.jpg test/2.jpg", "no class folders"),
         ("train/a/1.jpg holdout/a/2.jpg", "a split or a class"),
+        ("seg_train/seg_train/a/1.jpg seg_test/seg_test/a/2.jpg", "splits or classes"),
+        ("bus/may/1.jpg steam-train/may/2.jpg test-tube/may/3.jpg", "splits or classes"),
     ],
 )
 def test_layouts_that_cannot_be_understood(tree, files, complaint):
