@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_cooc.data.listing import Box
 from keras_cooc.errors import PhotoError
@@ -17,6 +17,15 @@ MAX_PIXELS = 200_000_000
 # run Ghostscript on a scraped file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
 _TOO_LARGE = f"it is above the limit of {MAX_PIXELS // 10**6} megapixels"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 pillow_heif.register_heif_opener()
 
@@ -48,18 +57,24 @@ def read_photo(
         if isinstance(source, np.ndarray):
             return _to_rgb(_crop(_from_array(source), box))
         if isinstance(source, Image.Image):
-            return _to_rgb(_crop(ImageOps.exif_transpose(source), box))
+            return _to_rgb(_crop(_upright(source), box))
         with Image.open(source, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(_TOO_LARGE)
             ratio = _decode_smaller(image, min_side, box) if min_side else 1
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(_crop(image, box, ratio))
+            return _to_rgb(_crop(_upright(image), box, ratio))
     except MemoryError:
         raise
     except Exception as error:  # Decoders meet damage with errors of many types.
         name = "the array" if isinstance(source, np.ndarray) else source
         raise PhotoError(f"Cannot read {name}: {_reason(error)}.") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also writes the other tags anew, and fails on any that is odd."""
+    image.load()  # which turns a TIFF, and removes its tag
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _reason(error: Exception) -> str:

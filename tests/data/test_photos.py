@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from keras_cooc.data import find_photos, read_photo
 from keras_cooc.errors import PhotoError
@@ -75,6 +75,25 @@ def test_a_box_is_in_upright_pixels_at_any_scale(tmp_path, scene):
     assert np.abs(small - np.asarray(expected.reduce(4), int)).mean() < 4
     with pytest.raises(PhotoError, match="box"):
         read_photo(path, box=(330, 0, 400, 50))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photo_is_turned_as_pillow_turns_it(tmp_path, orientation, suffix):
+    file, exif = tmp_path / f"photo.{suffix}", Image.Exif()
+    exif[0x0112] = orientation
+    noise = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
+    Image.fromarray(noise).save(file, exif=exif)
+    with Image.open(file) as image:
+        np.testing.assert_array_equal(read_photo(file), ImageOps.exif_transpose(image))
+
+
+def test_an_odd_tag_beside_the_orientation_does_no_harm(tmp_path):
+    turned, resolution_as_text = (0x0112, 3, 1, b"\6\0\0\0"), (0x011A, 2, 3, b"72\0\0")
+    tags = b"".join(struct.pack("<HHI4s", *tag) for tag in (turned, resolution_as_text))
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.new("RGB", (9, 6)).save(tmp_path / "photo.jpg", exif=exif, dpi=(72, 72))
+    assert read_photo(tmp_path / "photo.jpg").shape == (9, 6, 3)
 
 
 def test_what_is_transparent_shows_white(tmp_path):
