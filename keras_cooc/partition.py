@@ -75,6 +75,8 @@ def for_fit(listing: Listing, seed: int, devices: Devices = ALONE) -> Partition:
     partition.learn = [e for e in listing.examples if e.split not in ("enrol", scored)]
     if not partition.learn:
         raise DataError(f"{listing.name} has only {scored} photos, and none to train on.")
+    if all(example.split == "val" for example in partition.learn):
+        partition.learn = [replace(example, split="train") for example in partition.learn]
     if len(classes := {e.label for e in partition.learn}) < 2:
         raise DataError(
             f"{listing.name} has training photos of one class only ({classes.pop()}). Telling "

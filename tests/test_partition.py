@@ -24,6 +24,12 @@ def test_validation_photos_are_learned_from_only_when_there_are_test_photos(fold
     }
 
 
+def test_validation_photos_beside_only_test_photos_are_the_training_photos(folder):
+    (folder / "train").rename(folder / "val")
+    photos = partition.for_fit(data.load(folder), 0)
+    assert [e.split for e in photos.learn] == ["train"] * 18 and len(photos.test) == 9
+
+
 def test_our_split_keeps_copies_together_and_evaluate_finds_it_again(folder):
     for photo in list(folder.glob("train/*/*")):
         shutil.copy(photo, photo.with_stem(f"{photo.stem} copy"))
