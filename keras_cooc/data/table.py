@@ -132,8 +132,8 @@ def _locate(root: Path, written: str) -> Path:
 
 
 def _box(corners: list[str], separator: str) -> Box:
-    # Only commas between cells show that a dot is the decimal mark, and not one of thousands.
-    marks = "," if separator == "," else "[.,]"
+    # A dot is surely the decimal mark, not one of thousands, only in a workbook or between commas.
+    marks = "," if separator in (",", "") else "[.,]"
     for text in corners:
         if not re.fullmatch(r"[+-]?\d*[.,]?\d+([eE][+-]?\d\d?)?", text):
             raise ValueError(f"the box needs four numbers, but has {text!r}")
