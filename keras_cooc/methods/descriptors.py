@@ -11,8 +11,8 @@ from keras_cooc.backbones import Backbone, map_names
 from keras_cooc.classifier import named_inputs
 from keras_cooc.layers import EachPatch, PatchList
 from keras_cooc.methods import fc6
+from keras_cooc.methods.affine import Affine, dense
 from keras_cooc.methods.job import Job
-from keras_cooc.methods.ldcnn import Affine, dense
 from keras_cooc.settings import Settings
 
 # This many patches show the principal directions well enough.

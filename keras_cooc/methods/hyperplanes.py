@@ -8,6 +8,7 @@ from sklearn.svm import LinearSVC
 
 from keras_cooc.classifier import named_inputs
 from keras_cooc.layers import Decision
+from keras_cooc.methods.affine import dense
 from keras_cooc.training import calibration
 from keras_cooc.training.embeddings import Embeddings
 
@@ -51,10 +52,8 @@ def fit(
     kernel /= scale
 
     inputs = named_inputs({"embedding": centre.shape})
-    dense = keras.layers.Dense(int(classes), kernel_initializer="zeros")
-    scorer = keras.Model(inputs, dense(inputs["embedding"]), name="scorer")
-    dense.set_weights([kernel, bias - centre @ kernel])
-    return scorer, decision
+    scores = dense((kernel, bias - centre @ kernel))(inputs["embedding"])
+    return keras.Model(inputs, scores, name="scorer"), decision
 
 
 def _solve(

@@ -7,9 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_cooc.backbones import map_names
 from keras_cooc.classifier import named_inputs
 from keras_cooc.errors import SettingsError
 from keras_cooc.methods import fc6
+from keras_cooc.methods.affine import Affine
 from keras_cooc.methods.job import Job
 from keras_cooc.progress import progress
 from keras_cooc.training.embeddings import Embeddings
@@ -24,9 +26,6 @@ DROPS = (0.6, 0.85)
 # The length that centred inputs are scaled to, so that one rate suits every backbone.
 _LENGTH = 8.0
 
-# A dense layer's kernel and bias.
-Affine = tuple[np.ndarray, np.ndarray]
-
 
 def whole_photo(job: Job) -> keras.Model:
     """Return the model from cached features to `below`, the input of the narrow layer."""
@@ -35,7 +34,10 @@ def whole_photo(job: Job) -> keras.Model:
         below = fc6.whole_photo(inputs["pool5"])
     else:
         inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
-        below = keras.layers.Identity()(inputs["pooled"])
+        # The layer will see the last map, whose class token comes last among the taps'.
+        maps = [] if job.settings.patches.each_patch else map_names(job.features.shapes)
+        width = job.features.shapes[maps[-1] if maps else "pooled"][-1]
+        below = inputs["pooled"][:, -width:]
     return keras.Model(inputs, below)
 
 
@@ -62,14 +64,6 @@ def train(job: Job) -> Affine:
     centre, scale = _descend([narrow, fc7, output], below, labels, random, "LDCNN, step two")
     kernel, bias = narrow.get_weights()
     return kernel * scale, bias - centre @ kernel * scale
-
-
-def dense(affine: Affine, activation: str | None = None) -> keras.layers.Dense:
-    """Return a layer with the given weights."""
-    layer = keras.layers.Dense(len(affine[1]), activation, kernel_initializer="zeros")
-    layer.build((None, len(affine[0])))
-    layer.set_weights(affine)
-    return layer
 
 
 def _descend(

@@ -5,6 +5,7 @@ import keras
 from keras_cooc.backbones import Backbone
 from keras_cooc.classifier import Head, named_inputs
 from keras_cooc.methods import fc6, heads, ldcnn
+from keras_cooc.methods.affine import dense
 from keras_cooc.methods.heads import ENROLS_FROM, enroll
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import Settings
@@ -25,7 +26,7 @@ def fit(job: Job) -> Head:
     retrained = job.settings.method == "linear" and job.settings.patches.ldcnn
     if retrained:
         below = ldcnn.whole_photo(job)
-        inputs, vector = below.input, ldcnn.dense(ldcnn.train(job))(below.output)
+        inputs, vector = below.input, dense(ldcnn.train(job))(below.output)
     else:
         inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
         vector = inputs["pooled"]

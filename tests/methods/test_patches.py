@@ -221,6 +221,14 @@ def test_the_ldcnn_learns_the_classes_and_only_from_training_photos(birds, monke
     assert keras_cooc.evaluate(model, only(birds, lambda e: e.split == "train")).top1 > 0.8
 
 
+def test_the_ldcnn_fits_the_last_map_of_a_transformer_with_two_taps(birds, monkeypatch, tmp_path):
+    monkeypatch.setattr(ldcnn, "LEAST_STEPS", 20)
+    view = {"image_size": 56, "glance": 0, "taps": 2, "descriptor_size": 16, "components": 2}
+    model = keras_cooc.fit(few(birds, 2), "gmm", ldcnn=True, salient=1, **view)
+    loaded = keras_cooc.load(model.save(tmp_path / "model"))
+    assert loaded.embed(birds.split("test")[0]).shape == (1, 2 * 16)
+
+
 @pytest.mark.parametrize("preset", SYSTEMS)
 def test_the_papers_systems_run_on_fc6(preset, birds, tmp_path, monkeypatch):
     monkeypatch.setattr(ldcnn, "LEAST_STEPS", 20)
