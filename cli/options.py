@@ -41,7 +41,9 @@ class FitCommand(click.Command):
         self.params += map(_option, settings.OPTIONS.values())
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        params = {each.name: each for each in self.get_params(ctx)}
+        params = {
+            each.name: each for each in self.get_params(ctx) if isinstance(each, click.Option)
+        }
         sections = {"Options": [params.pop(name) for name in _COMMON]}
         for title, group in settings.GROUPS.items():
             names = [each.name for each in fields(group) if each.name in params]

@@ -17,7 +17,7 @@ from keras_cooc.errors import ModelError, PhotoError, SettingsError
 from keras_cooc.partition import Data
 from keras_cooc.pixels import Photos, gather
 from keras_cooc.reports.metrics import Evaluation
-from keras_cooc.settings import TOP, resolve
+from keras_cooc.settings import TOP, idle, resolve
 from keras_cooc.storage import numbered, occupied
 
 if TYPE_CHECKING:
@@ -68,6 +68,8 @@ def fit(
         settings = resolve(preset, **options)
     except ValueError as error:
         raise SettingsError(str(error)) from None
+    if ignored := ", ".join(sorted(idle(settings) & options.keys())):
+        logger.warning("Of no effect on this %s fit: %s.", settings.method, ignored)
 
     def save(model: Classifier, evaluation: Evaluation | None) -> None:
         if out is not None:

@@ -41,15 +41,17 @@ def option(default: Any, text: str, **allowed: Any) -> Any:
 
 @dataclass(frozen=True)
 class View:
-    """How the backbone sees a photo. Only these settings change the cached features."""
+    """How the backbone sees a photo. Other values mean another pass over the photos."""
 
     backbone: str = option("dinov2-small", "Pretrained network.", choices=tuple(BACKBONES))
-    weights: str | None = option(None, "Its weights: a local file or folder, or hf://OWNER/NAME.")
-    image_size: int = option(224, "Side of its input, in pixels.", least=28, most=1036)
+    weights: str | None = option(
+        None, "The backbone's weights: a local file or folder, or hf://OWNER/NAME."
+    )
+    image_size: int = option(224, "Side of the backbone's input, in pixels.", least=28, most=1036)
     glance: int = option(
         154, "Side of DINOv2's first look, which finds the subject; 0 for none.", least=0, most=518
     )
-    taps: int = option(1, "How many of its last layers carry a block.", least=1, most=5)
+    taps: int = option(1, "How many of the backbone's last layers carry a block.", least=1, most=5)
     fc6: bool = option(False, "Take VGG16's 4096-d dense layer as the global vector.")
 
 
@@ -69,7 +71,9 @@ class Blocks:
 class Patches:
     """The patches and their mixture, for gmm and isv. Of several values, the best is kept."""
 
-    patch_size: tuple[int, ...] = option((14,), "Side of a patch, in pixels.", least=1)
+    patch_size: tuple[int, ...] = option(
+        (14,), "Side of a patch, in pixels. Of several, the best is kept.", least=1
+    )
     each_patch: bool = option(False, "Run the network on each patch, as the paper does (slow).")
     salient: float = option(
         0.125, "Share of the patches to keep: the most attended or active.", least=0.001, most=1
@@ -78,10 +82,12 @@ class Patches:
     descriptor_size: int = option(128, "Values that describe a patch.", least=2, most=1024)
     xy: bool = option(False, "Append each patch's place to its descriptor.")
     components: tuple[int, ...] = option(
-        (2, 8, 32), "Gaussians in the background model.", least=1, most=4096
+        (2, 8, 32), "Gaussians in the background model. Of several, the best.", least=1, most=4096
     )
     centred_ubm: bool = option(True, "Learn that model from how patches vary within a photo.")
-    rank: tuple[int, ...] = option((32,), "Size of ISV's session subspace.", least=1, most=512)
+    rank: tuple[int, ...] = option(
+        (32,), "Size of ISV's session subspace. Of several, the best.", least=1, most=512
+    )
     unit_offsets: bool = option(True, "Score as if each class's offset had unit length.")
 
 
@@ -208,19 +214,32 @@ def flatten(settings: Settings) -> dict[str, Any]:
     return flat
 
 
+def idle(settings: Settings) -> set[str]:
+    """Return the options that play no part in a fit with these settings."""
+    blocks, patches = ({each.name for each in fields(group)} for group in (Blocks, Patches))
+    retrained = {"ldcnn", "descriptor_size"} if settings.patches.ldcnn else set()
+    names = {
+        "cooc": patches,
+        "linear": blocks | (patches - retrained),
+        "gmm": blocks | {"rank", "head"},
+        "isv": blocks | {"head"},
+    }[settings.method]
+    stages = settings.training.epochs or settings.training.tune_epochs
+    return names if stages else names | {"learning_rate", "batch_size"}
+
+
 def _checked(setting: Field, value: Any) -> Any:
     """Return the value of a setting; as a tuple if the setting takes one value or several."""
     if get_origin(setting.type) is not tuple:
-        _check(setting, setting.type, value)
-        return value
+        return _check(setting, setting.type, value)
     values = value if isinstance(value, tuple | list) and value else [value]
-    for each in values:
-        _check(setting, int, each)
-    return tuple(dict.fromkeys(values))
+    return tuple(dict.fromkeys(_check(setting, int, each) for each in values))
 
 
-def _check(setting: Field, kind: Any, value: Any) -> None:
+def _check(setting: Field, kind: Any, value: Any) -> Any:
     allowed = setting.metadata
+    if getattr(value, "ndim", None) == 0:  # one of NumPy's numbers, as from a sweep over an array
+        value = value.item()
     if not isinstance(value, int | float if kind is float else kind):
         expected = getattr(kind, "__name__", kind)
         raise ValueError(f"{setting.name} must be of type {expected}; got {value!r}.")
@@ -232,6 +251,7 @@ def _check(setting: Field, kind: Any, value: Any) -> None:
         if not least <= value <= most:
             span = f"at least {least}" if most == math.inf else f"from {least} to {most}"
             raise ValueError(f"{setting.name} must be {span}; got {value}.")
+    return value
 
 
 def _check_view(view: View) -> None:

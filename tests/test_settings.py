@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from keras_cooc.settings import PRESETS, Settings, flatten, resolve
+from keras_cooc.settings import PRESETS, Settings, flatten, idle, resolve
 
 
 def test_no_options_give_the_defaults():
@@ -37,3 +38,23 @@ def test_options_override_the_preset_and_keep_the_rest_of_it():
 def test_impossible_options_say_why(options, message):
     with pytest.raises(ValueError, match=message):
         resolve(**options)
+
+
+def test_numpys_numbers_become_plain_ones():
+    settings = resolve(filters=np.int64(8), smoothing=np.float32(0.5), rank=[np.int32(2), 3])
+    assert repr(settings) == repr(resolve(filters=8, smoothing=0.5, rank=(2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("options", "used", "unused"),
+    [
+        ({}, "filters", "components"),
+        ({}, "head", "learning_rate"),
+        ({"epochs": 1}, "learning_rate", "rank"),
+        ({"method": "gmm"}, "components", "rank"),
+        ({"method": "isv"}, "rank", "filters"),
+        ({"method": "linear", "ldcnn": True}, "descriptor_size", "salient"),
+    ],
+)
+def test_options_of_no_effect_are_known(options, used, unused):
+    assert idle(resolve(**options)) & {used, unused} == {unused}
