@@ -22,6 +22,7 @@ from PIL import Image
 
 import keras_cooc
 from keras_cooc import backbones, data, engine, pixels
+from keras_cooc.pipeline import batched
 
 ROUNDS = {1: 16, 16: 3}  # for each batch size
 
@@ -40,7 +41,7 @@ def serve(folder):
 def compare(title, model, served, paths):
     same_class, same_flag, gaps = [], [], []
     predictions = iter(model.predict(paths, top=len(model.classes)))
-    for batch in pixels.batched(paths, 8):
+    for batch in batched(paths, 8):
         answers = served([Path(path).read_bytes() for path in batch])
         assert not any(answers["error"]), answers["error"]
         rows = zip(answers["labels"], answers["probabilities"], answers["doubtful"], strict=True)

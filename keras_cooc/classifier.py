@@ -14,10 +14,11 @@ import safetensors.numpy
 import tensorflow as tf
 
 from keras_cooc import pixels
-from keras_cooc.devices import grow_memory
-from keras_cooc.engine import BATCH, MANY_PHOTOS, Arrays, Engine
+from keras_cooc.devices import Arrays, grow_memory
+from keras_cooc.engine import BATCH, MANY_PHOTOS, Engine
 from keras_cooc.errors import ModelError, PhotoError, SettingsError
 from keras_cooc.layers import Decision
+from keras_cooc.pipeline import batched, map_ahead
 from keras_cooc.pixels import Photo, Photos, gather
 from keras_cooc.progress import progress
 from keras_cooc.settings import TOP, Settings, flatten, resolve
@@ -197,9 +198,9 @@ class Classifier:
             )
             return [each if isinstance(each, PhotoError) else next(rows) for each in batch]
 
-        batches = pixels.batched(pixels.map_ahead(load, photos), BATCH)
+        batches = batched(map_ahead(load, photos), BATCH)
         with progress("Looking at the photos", len(photos)) as advance:
-            for answers in pixels.map_ahead(answer, batches, threads=2):
+            for answers in map_ahead(answer, batches, threads=2):
                 advance(len(answers))
                 yield from answers
 

@@ -1,13 +1,10 @@
 """From photos to the square of pixels that a model takes."""
 
 import functools
-import itertools
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,8 +15,6 @@ from keras_cooc.data import Example, find_photos, read_photo
 
 Photo = str | os.PathLike | np.ndarray | Image.Image | Example
 Photos = Photo | Iterable[Photo]
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def gather(photos: Photos) -> list[Photo]:
@@ -72,26 +67,3 @@ def load(photo: Photo, side: int) -> np.ndarray:
 def _resizer(side: int) -> Callable[[np.ndarray], tf.Tensor]:
     signature = [tf.TensorSpec([None, None, 3], tf.uint8)]
     return tf.function(lambda photo: resize(photo, side), signature, autograph=False)
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Yield lists of `size` items; the last may be shorter."""
-    items = iter(items)
-    while batch := list(itertools.islice(items, size)):
-        yield batch
-
-
-def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
-    """Like `map`, but threads work a bounded way ahead. 0 threads means one for each core."""
-    threads = threads or min(os.cpu_count() or 1, 16)
-    pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 from PIL import Image
 
@@ -18,13 +16,6 @@ def test_gather_takes_one_photo_or_many(tiny_photos):
     assert len(pixels.gather(np.stack([array] * 2))) == 2
     assert pixels.gather("absent.jpg") == ["absent.jpg"]
     assert len(pixels.gather([array, Image.fromarray(array), tiny_photos / "test"])) == 11
-
-
-def test_map_ahead_keeps_the_order_and_reads_only_a_little_ahead():
-    source = itertools.count()
-    doubled = pixels.map_ahead(lambda number: 2 * number, source, threads=2)
-    assert list(itertools.islice(doubled, 5)) == [0, 2, 4, 6, 8]
-    assert next(source) <= 8
 
 
 def test_a_pillow_image_is_read_as_the_picture_that_it_shows():

@@ -2,25 +2,21 @@
 
 import hashlib
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, Links, near_duplicates, thumbnail
 from keras_cooc.data.listing import Example, Listing, name_some
 from keras_cooc.data.photos import read_photo
+from keras_cooc.devices import ALONE, Devices
 from keras_cooc.errors import DataError, PhotoError
+from keras_cooc.pipeline import map_ahead
 from keras_cooc.progress import progress
 
-if TYPE_CHECKING:
-    from keras_cooc.devices import Devices
-
-_CHUNK = 256
 _NEARLY_ALL = 0.75
 _MAX_THREADS = 8  # Each holds a decoded photo, which for a PNG or HEIC is the full size.
 
@@ -42,14 +38,11 @@ class Survey:
     notes: tuple[str, ...]
 
 
-def survey(listing: Listing, devices: "Devices | None" = None) -> Survey:
+def survey(listing: Listing, devices: Devices = ALONE) -> Survey:
     """Decode every photo once, small; raise `DataError` if none can be read.
 
     Each worker of `devices` opens only its share, and all get the same result.
     """
-    from keras_cooc.devices import ALONE  # the rest of this package needs no TensorFlow
-
-    devices = devices or ALONE
     examples, file_hashes, thumbnails, unreadable = _read_all(listing.examples, devices)
     if not examples:
         reasons = [reason for _, reason in unreadable]
@@ -95,7 +88,7 @@ def _swallows_classes(links: Links, labels: list[str]) -> bool:
 
 
 def _read_all(
-    listed: Sequence[Example], devices: "Devices"
+    listed: Sequence[Example], devices: Devices
 ) -> tuple[list[Example], list[str], np.ndarray, tuple[tuple[Path, str], ...]]:
     devices.require_same(
         "their list of photos", [(e.name, e.split, e.group, e.box) for e in listed]
@@ -123,17 +116,14 @@ def _read_share(share: Sequence[Example]) -> dict[str, np.ndarray]:
     """Return each photo's hash and thumbnail; for an unreadable one, blanks and a reason."""
     hashes, reasons = np.zeros(len(share), "S64"), []
     thumbnails = np.zeros((len(share), *THUMBNAIL_SHAPE), np.uint8)
-    with (
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool,
-        progress("Checking photos", len(share)) as advance,
-    ):
-        for start in range(0, len(share), _CHUNK):
-            for row, found in enumerate(pool.map(_read_one, share[start : start + _CHUNK]), start):
-                if isinstance(found, str):
-                    reasons.append(found)
-                else:
-                    hashes[row], thumbnails[row] = found
-                advance(1)
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    with progress("Checking photos", len(share)) as advance:
+        for row, found in enumerate(map_ahead(_read_one, share, threads)):
+            if isinstance(found, str):
+                reasons.append(found)
+            else:
+                hashes[row], thumbnails[row] = found
+            advance(1)
     return {"hashes": hashes, "thumbnails": thumbnails, "reasons": np.array(reasons, str)}
 
 
@@ -162,17 +152,12 @@ def _links(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
 
 def _linked_sets(links: Links) -> list[list[int]]:
     """Return the sets that the links join, in the order of their first members."""
-    from scipy.sparse import coo_array, csgraph
+    from scipy.cluster.hierarchy import DisjointSet  # `predict` should not wait for SciPy
 
-    if not links:
-        return []
-    ends = np.array(links)
-    graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(ends.max() + 1,) * 2)
-    _, component = csgraph.connected_components(graph, directed=False)
-    sets = defaultdict(list)
-    for i in np.unique(ends).tolist():
-        sets[component[i]].append(i)
-    return list(sets.values())
+    sets = DisjointSet(int(end) for link in links for end in link)
+    for link in links:
+        sets.merge(*link)
+    return sorted(map(sorted, sets.subsets()))
 
 
 def _notes(duplicates: Sequence[Sequence[Example]]) -> tuple[str, ...]:

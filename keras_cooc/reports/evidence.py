@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_cooc.backbones import map_names
 from keras_cooc.classifier import Classifier
 from keras_cooc.data.listing import Box
-from keras_cooc.engine import Arrays
+from keras_cooc.devices import Arrays
 from keras_cooc.errors import ModelError
 from keras_cooc.layers.correlation import best_offsets
 from keras_cooc.layers.windows import WHOLE_PHOTO

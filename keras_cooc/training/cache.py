@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from keras_cooc.engine import Arrays
+from keras_cooc.devices import Arrays
 from keras_cooc.errors import SettingsError
 from keras_cooc.storage import cache_folder, folder_size, staged
 

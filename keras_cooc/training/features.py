@@ -17,6 +17,7 @@ from keras_cooc import pixels
 from keras_cooc.data import Example
 from keras_cooc.devices import ALONE, Arrays, Devices
 from keras_cooc.engine import Engine
+from keras_cooc.pipeline import batched, map_ahead
 from keras_cooc.progress import progress
 from keras_cooc.training.cache import FeatureCache, fingerprint
 
@@ -111,8 +112,8 @@ class Features:
     def batches(self, names: Iterable[str], size: int = 16) -> Iterator[Arrays]:
         """Yield the named features of all shots in order, reading ahead."""
         names = list(names)
-        rows = pixels.batched(range(len(self)), size)
-        return pixels.map_ahead(lambda some: self.read(some, names), rows, threads=1)
+        rows = batched(range(len(self)), size)
+        return map_ahead(lambda some: self.read(some, names), rows, threads=1)
 
     def through(self, model: keras.Model, description: str) -> Iterator[Any]:
         """Yield, batch by batch, the outputs of a model whose inputs are named features."""
@@ -158,18 +159,14 @@ class Features:
 
         batches = np.clip(_PARCEL_BYTES // (photo_bytes * self.engine.batch), 1, _PARCEL_BATCHES)
         size = int(batches) * self.engine.batch
-        rounds = list(
-            itertools.zip_longest(*(pixels.batched(s, size) for s in shares), fillvalue=[])
-        )
+        rounds = list(itertools.zip_longest(*(batched(s, size) for s in shares), fillvalue=[]))
 
         def pack(parcels: Sequence[list[Shot]]) -> Arrays:
             mine = parcels[devices.worker]
             return self._halves(mine, list(self.shapes)) if mine else {}
 
         with progress("Running the backbone", sum(map(len, shares))) as advance:
-            for parcels, packed in zip(
-                rounds, pixels.map_ahead(pack, rounds, threads=1), strict=True
-            ):
+            for parcels, packed in zip(rounds, map_ahead(pack, rounds, threads=1), strict=True):
                 for parcel, halves in zip(parcels, devices.exchange(packed), strict=True):
                     for row, shot in enumerate(parcel):
                         if shot.key not in self.cache:
@@ -178,9 +175,9 @@ class Features:
 
     def _compute(self, shots: list[Shot]) -> Iterator[tuple[str, Arrays]]:
         side = self.engine.backbone.input.shape[1]
-        squares = pixels.map_ahead(lambda shot: shot.load(side), shots)
-        batches = pixels.batched(zip(shots, squares, strict=True), self.engine.batch)
-        for batch in pixels.map_ahead(self._store, batches, threads=2):
+        squares = map_ahead(lambda shot: shot.load(side), shots)
+        batches = batched(zip(shots, squares, strict=True), self.engine.batch)
+        for batch in map_ahead(self._store, batches, threads=2):
             yield from batch
 
     def _store(self, batch: list[tuple[Shot, np.ndarray]]) -> list[tuple[str, Arrays]]:

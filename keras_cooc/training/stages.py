@@ -13,9 +13,10 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from keras_cooc import pixels
-from keras_cooc.engine import Arrays, policy_for, precision
+from keras_cooc.devices import Arrays
+from keras_cooc.engine import policy_for, precision
 from keras_cooc.errors import DataError, DeviceError, SettingsError
+from keras_cooc.pipeline import batched, map_ahead
 from keras_cooc.progress import progress
 from keras_cooc.settings import Settings
 from keras_cooc.storage import staged
@@ -158,7 +159,7 @@ class Trainer:
             mine = np.split(np.arange(len(filled)), devices.workers)[devices.worker]
             return self.features.read(filled[mine], names), labels[mine], len(rows)
 
-        batches = pixels.map_ahead(read, pixels.batched(order, size), threads=1)
+        batches = map_ahead(read, batched(order, size), threads=1)
         total = 0.0
         with progress(description, len(order)) as advance:
             for batch, labels, photos in batches:
