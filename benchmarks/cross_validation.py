@@ -18,7 +18,6 @@ from sklearn.preprocessing import normalize
 
 from keras_cooc import backbones, data, partition
 from keras_cooc.layers.correlation import best_offsets
-from keras_cooc.methods.cooccurrence import blocks_of
 from keras_cooc.settings import resolve
 from keras_cooc.training.features import Features, Shot
 
@@ -55,7 +54,7 @@ def splits(photos, repeats):
 def moved_share(bench, head, photos):
     """Return the share of pairs of two different maps whose best offset is not zero."""
     outputs, shares = bench.outputs(head.encoder, photos), []
-    for tap, block in enumerate(blocks_of(head.encoder)):
+    for tap, block in enumerate(head.blocks):
         maps = block.maps(outputs[f"map_{tap}"], outputs.get("gate"))
         moved = best_offsets(maps, block.max_offset).numpy().any(-1)
         shares.append(moved[:, ~np.eye(block.filters, dtype=bool)].mean())

@@ -27,6 +27,7 @@ def embed(model: Path, paths: tuple[Path, ...], out: Path) -> None:
     """
     if out.suffix.lower() != ".npz":  # `--out *.jpg` must not replace a photo
         raise click.UsageError(f"--out must end in .npz; got {visible(out)}.")
+    out = out.expanduser()
     with session() as terminal:
         import numpy as np
 

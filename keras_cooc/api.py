@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_cooc import partition
-from keras_cooc.classifier import Classifier, require_vacant
+from keras_cooc.classifier import Classifier
 from keras_cooc.data import Example
 from keras_cooc.devices import Arrays, Devices
 from keras_cooc.errors import ModelError, PhotoError, SettingsError
+from keras_cooc.model_folder import require_vacant
 from keras_cooc.partition import Data
 from keras_cooc.pixels import Photos, gather
 from keras_cooc.reports.metrics import Evaluation
@@ -73,7 +74,7 @@ def fit(
 
     def save(model: Classifier, evaluation: Evaluation | None) -> None:
         if out is not None:
-            _leave_report(_save_at_or_beside(model, Path(out)), model, evaluation)
+            _leave_report(_save_at_or_beside(model, Path(out).expanduser()), model, evaluation)
 
     def work(devices: Devices) -> Classifier:
         if out is not None and devices.is_chief:
@@ -140,7 +141,7 @@ def explain(
     """
     from keras_cooc.reports import explanations
 
-    photos, folder = gather(photos), None if out is None else Path(out)
+    photos, folder = gather(photos), None if out is None else Path(out).expanduser()
     return explanations.explain(_classifier(model), photos, folder, label, pairs)
 
 

@@ -1,33 +1,25 @@
 """The fitted classifier: predict, embed, save and load."""
 
-import json
 import os
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
-import safetensors.numpy
 import tensorflow as tf
 
-from keras_cooc import pixels
+from keras_cooc import model_folder, pixels
 from keras_cooc.devices import Arrays, grow_memory
 from keras_cooc.engine import BATCH, MANY_PHOTOS, Engine
-from keras_cooc.errors import ModelError, PhotoError, SettingsError
-from keras_cooc.layers import Decision
+from keras_cooc.errors import PhotoError, SettingsError
+from keras_cooc.head import Head, call_with
+from keras_cooc.model_folder import Record
 from keras_cooc.pipeline import batched, map_ahead
 from keras_cooc.pixels import Photo, Photos, gather
 from keras_cooc.progress import progress
-from keras_cooc.settings import TOP, Settings, flatten, resolve
-from keras_cooc.storage import occupied, staged
-
-FORMAT_VERSION = 1
-MODEL_FILE = "model.keras"
-RECORD_FILE = "record.json"
-STATISTICS_FILE = "statistics.safetensors"
+from keras_cooc.settings import TOP
 
 
 @dataclass(frozen=True)
@@ -47,44 +39,6 @@ class Prediction:
     probabilities: list[float]
     doubtful: bool
     error: str | None = None
-
-
-@dataclass(frozen=True)
-class Head:
-    """What a method learns: all that follows the backbone.
-
-    Attributes:
-        classes: The names of the scores' columns.
-        encoder: From named features to `embedding`, and whatever the scorer or `explain` needs.
-        scorer: From some of the encoder's outputs, by name, to scores (batch, classes).
-        decision: From scores to probabilities and doubt.
-        statistics: What `enroll` needs in place of the training photos.
-    """
-
-    classes: list[str]
-    encoder: keras.Model
-    scorer: keras.Model
-    decision: Decision
-    statistics: Arrays
-
-    def model(self) -> keras.Model:
-        """Return the three parts as one model, from named features to named outputs."""
-        features = named_inputs({name: x.shape[1:] for name, x in self.encoder.input.items()})
-        encoded = self.encoder(features)
-        scores = _call(self.scorer, encoded)
-        outputs = {**encoded, "scores": scores, **self.decision(scores)}
-        return keras.Model(features, outputs, name="head")
-
-
-@dataclass
-class Record:
-    """How a classifier came to be; saved as JSON beside it."""
-
-    settings: Settings
-    data: str = ""
-    weights: str = ""
-    figures: dict[str, Any] = field(default_factory=dict)
-    history: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Classifier:
@@ -131,7 +85,7 @@ class Classifier:
             square = keras.Input((self.side, self.side, 3), name="pixels")
             features = self.backbone(square)
             window = {name: x for name, x in features.items() if name == "window"}
-            outputs = {**window, **_call(self._head_model, features)}
+            outputs = {**window, **call_with(self._head_model, features)}
             self._model = keras.Model(square, outputs, name="classifier")
         return self._model
 
@@ -214,7 +168,7 @@ class Classifier:
 
     def _outputs(self, names: tuple[str, ...], eager: bool) -> Any:
         def outputs(features: Arrays) -> dict[str, tf.Tensor]:
-            everything = {**features, **_call(self._head_model, features)}
+            everything = {**features, **call_with(self._head_model, features)}
             return {name: everything[name] for name in names}
 
         if eager:
@@ -226,24 +180,8 @@ class Classifier:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the model to a new or empty folder, whole or not at all, and return the folder."""
-        folder = require_vacant(path)
-        record = {
-            "format_version": FORMAT_VERSION,
-            "classes": self.classes,
-            **asdict(self.record),
-            "settings": flatten(self.record.settings),
-        }
-        learned = np.frombuffer(" ".join(sorted(self.learned)).encode(), np.uint8)
-        statistics = {name: np.array(x, order="C") for name, x in self.head.statistics.items()}
-        try:
-            with staged(folder) as draft:
-                draft.mkdir()
-                self.model.save(draft / MODEL_FILE)
-                (draft / RECORD_FILE).write_text(json.dumps(record, indent=1) + "\n")
-                arrays = safetensors.numpy.save({**statistics, "learned": learned})
-                (draft / STATISTICS_FILE).write_bytes(arrays)
-        except OSError as error:
-            raise ModelError(f"Cannot write {folder}: {error.strerror or error}.") from error
+        folder = model_folder.require_vacant(path)
+        model_folder.write(folder, self.model, self.head, self.record, self.learned)
         self.folder = folder
         return folder
 
@@ -251,69 +189,8 @@ class Classifier:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a folder that `save` wrote. No code from it is run."""
         grow_memory()
-        folder = Path(path)
-        if not (folder / RECORD_FILE).is_file():
-            why = f"it has no {RECORD_FILE}" if folder.is_dir() else "there is no such folder"
-            raise ModelError(f"{folder} is not a model made by `keras-cooc fit`: {why}.")
-        file = folder / RECORD_FILE
-        try:
-            saved = json.loads(file.read_bytes())
-            if (version := saved.pop("format_version")) > FORMAT_VERSION:
-                raise ModelError(
-                    f"{folder} has format version {version}, and this keras-cooc reads up to "
-                    f"{FORMAT_VERSION}. Upgrade keras-cooc."
-                )
-            classes = saved.pop("classes")
-            record = Record(**{**saved, "settings": resolve(**saved["settings"])})
-
-            file = folder / STATISTICS_FILE
-            statistics = safetensors.numpy.load_file(file)
-            learned = statistics.pop("learned").tobytes().decode().split()
-
-            file = folder / MODEL_FILE
-            _check_archive(file)
-            model = keras.saving.load_model(file.resolve(), compile=False, safe_mode=True)
-            parts = model.get_layer("head").layers[-3:]
-            if model.output["scores"].shape[1] != len(classes):
-                raise ValueError(f"it does not have the {len(classes)} classes of {RECORD_FILE}")
-        except (ModelError, MemoryError):
-            raise
-        except Exception as error:  # each reader meets damage with errors of its own
-            reason = str(error).strip().partition("\n")[0][:200]
-            raise ModelError(f"{file} is missing or damaged: {reason}") from error
-        encoder, scorer, decision = parts
-        head = Head(classes, encoder, scorer, decision, statistics)
+        folder = Path(path).expanduser()
+        model, head, record, learned = model_folder.read(folder)
         classifier = cls(model.get_layer("backbone"), head, record, learned)
         classifier._model, classifier.folder = model, folder
         return classifier
-
-
-def _check_archive(file: Path) -> None:
-    # Keras reads the weights out of order, which skips the archive's own checksums.
-    with zipfile.ZipFile(file) as archive:
-        if damaged := archive.testzip():
-            raise ValueError(f"the checksum of {damaged} is wrong")
-
-
-def require_vacant(path: str | os.PathLike[str]) -> Path:
-    """Return `path` if a model can be saved there without destroying anything."""
-    folder = Path(path).resolve() if Path(path).exists() else Path(path)
-    if occupied(folder):
-        raise ModelError(f"{path} already exists. Choose another name, or remove it yourself.")
-    if folder == Path.cwd() or os.path.ismount(folder):
-        # The model arrives by a rename, which would replace the one and fails on the other.
-        raise ModelError(f"Choose a new folder inside {path}, such as {Path(path, 'model')}.")
-    parent = next(each for each in folder.absolute().parents if each.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise ModelError(f"Cannot write {path}: {parent} is not a folder that you can write to.")
-    return folder
-
-
-def named_inputs(shapes: Mapping[str, tuple]) -> dict[str, keras.KerasTensor]:
-    """Return a Keras input for each named shape."""
-    return {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
-
-
-def _call(model: keras.Model, tensors: Mapping[str, Any]) -> Any:
-    """Call `model` on those of the named `tensors` that it takes."""
-    return model({name: tensors[name] for name in model.input})

@@ -11,10 +11,12 @@ import keras
 import numpy as np
 
 from keras_cooc import backbones, engine
-from keras_cooc.classifier import Classifier, Head, Record
+from keras_cooc.classifier import Classifier
 from keras_cooc.devices import Devices
+from keras_cooc.head import Head
 from keras_cooc.methods import METHODS, linear
 from keras_cooc.methods.job import Job
+from keras_cooc.model_folder import Record
 from keras_cooc.partition import Partition
 from keras_cooc.reports.metrics import Evaluation
 from keras_cooc.settings import Settings

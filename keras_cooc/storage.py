@@ -11,6 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
+from keras_cooc.errors import CoocError
+
 
 def cache_folder() -> Path:
     """Return our folder in the user's cache, which follows `XDG_CACHE_HOME`."""
@@ -45,6 +47,29 @@ def occupied(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
+def require_writable(path: Path, kind: type[CoocError] = CoocError) -> None:
+    """Raise `kind` unless `path`, and any missing folders above it, could be created."""
+    with writing(path, kind):
+        parent = next(each for each in path.absolute().parents if each.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise kind(f"Cannot write {path}: {parent} is not a folder that you can write to.")
+
+
+@contextmanager
+def writing(path: Path, kind: type[CoocError] = CoocError) -> Iterator[None]:
+    """Turn a failure to write into an error that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def drafts(folder: Path) -> tempfile.TemporaryDirectory:
+    """Return a hidden, temporary folder inside `folder`, which is created if need be."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix=".partial-", dir=folder)
+
+
 @contextmanager
 def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write a file or folder at, and rename it to `target` on success.
@@ -53,8 +78,7 @@ def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
     raises `OSError`.
     """
     target = Path(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+    with drafts(target.parent) as folder:
         draft = Path(folder, target.name)
         yield draft
         draft.replace(target)

@@ -10,9 +10,9 @@ import pytest
 
 import keras_cooc
 from keras_cooc import pixels
-from keras_cooc.classifier import FORMAT_VERSION, MODEL_FILE, RECORD_FILE, STATISTICS_FILE
 from keras_cooc.data import read_photo
 from keras_cooc.errors import ModelError, PhotoError
+from keras_cooc.model_folder import FORMAT_VERSION, MODEL_FILE, RECORD_FILE, STATISTICS_FILE
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +118,12 @@ def test_the_working_directory_is_never_swapped_for_a_model(model, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ModelError, match="inside"):
         model.save(".")
+
+
+def test_a_tilde_is_the_home_folder(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    keras_cooc.load(tiny_model).save("~/birds")
+    assert keras_cooc.load("~/birds").folder == tmp_path / "home" / "birds"
+    assert not (tmp_path / "~").exists()

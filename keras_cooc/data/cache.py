@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from keras_cooc.errors import DataError
-from keras_cooc.storage import cache_folder, staged
+from keras_cooc.storage import cache_folder, staged, writing
 
 
 def cached_photos(name: str, write: Callable[[Path], object]) -> Path:
@@ -19,13 +19,10 @@ def cached_photos(name: str, write: Callable[[Path], object]) -> Path:
     target = home / "photos"
     if target.exists():
         return target
-    try:
-        with FileLock(home / ".lock"):
-            if not target.exists():
-                for left_by_killed_run in filter(Path.is_dir, home.iterdir()):
-                    shutil.rmtree(left_by_killed_run)
-                with staged(target) as draft:
-                    write(draft)
-    except OSError as error:
-        raise DataError(f"Cannot write {target}: {error.strerror or error}.") from error
+    with writing(target, DataError), FileLock(home / ".lock"):
+        if not target.exists():
+            for left_by_killed_run in filter(Path.is_dir, home.iterdir()):
+                shutil.rmtree(left_by_killed_run)
+            with staged(target) as draft:
+                write(draft)
     return target

@@ -5,7 +5,7 @@ import math
 import keras
 
 from keras_cooc.backbones import Backbone, map_names
-from keras_cooc.classifier import Head, named_inputs
+from keras_cooc.head import Head, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock
 from keras_cooc.methods import heads, starts
 from keras_cooc.methods.heads import ENROLS_FROM, enroll
@@ -13,7 +13,7 @@ from keras_cooc.methods.job import Job
 from keras_cooc.settings import Blocks, Settings
 from keras_cooc.training import stages
 
-__all__ = ["ENROLS_FROM", "blocks_of", "enroll", "extractor", "fit"]
+__all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
 
 def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
@@ -44,12 +44,6 @@ def fit(job: Job) -> Head:
             encoder = _encoder(inputs, top(inputs["below"]), blocks, options)
             job.history += trainer.run("two", encoder, training.tune_epochs, pretrained=top)
     return heads.fit(encoder, job, supervised)
-
-
-def blocks_of(encoder: keras.Model) -> list[CoOccurrenceBlock]:
-    """Return an encoder's blocks, in the order in which their vectors begin the embedding."""
-    blocks = [layer for layer in encoder.layers if isinstance(layer, CoOccurrenceBlock)]
-    return sorted(blocks, key=lambda block: block.name)
 
 
 def _block(name: str, options: Blocks) -> CoOccurrenceBlock:

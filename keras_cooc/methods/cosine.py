@@ -9,8 +9,8 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from keras_cooc.classifier import Head, named_inputs
 from keras_cooc.devices import Arrays
+from keras_cooc.head import Head, named_inputs
 from keras_cooc.layers import CosineScores, Decision
 from keras_cooc.training import calibration
 from keras_cooc.training.embeddings import Embeddings

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from keras_cooc.backbones import Backbone, map_names
-from keras_cooc.classifier import named_inputs
+from keras_cooc.head import named_inputs
 from keras_cooc.layers import EachPatch, PatchList
 from keras_cooc.methods import fc6
 from keras_cooc.methods.affine import Affine, dense

@@ -6,8 +6,8 @@ from dataclasses import replace
 import keras
 import numpy as np
 
-from keras_cooc.classifier import Head
 from keras_cooc.devices import Arrays
+from keras_cooc.head import Head
 from keras_cooc.methods import cosine, hyperplanes
 from keras_cooc.methods.job import Job
 from keras_cooc.training.embeddings import Embeddings

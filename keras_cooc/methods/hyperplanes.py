@@ -6,7 +6,7 @@ import scipy.linalg
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from keras_cooc.classifier import named_inputs
+from keras_cooc.head import named_inputs
 from keras_cooc.layers import Decision
 from keras_cooc.methods.affine import dense
 from keras_cooc.training import calibration

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_cooc.backbones import map_names
-from keras_cooc.classifier import named_inputs
 from keras_cooc.errors import SettingsError
+from keras_cooc.head import named_inputs
 from keras_cooc.methods import fc6
 from keras_cooc.methods.affine import Affine
 from keras_cooc.methods.job import Job

@@ -3,7 +3,7 @@
 import keras
 
 from keras_cooc.backbones import Backbone
-from keras_cooc.classifier import Head, named_inputs
+from keras_cooc.head import Head, named_inputs
 from keras_cooc.methods import fc6, heads, ldcnn
 from keras_cooc.methods.affine import dense
 from keras_cooc.methods.heads import ENROLS_FROM, enroll

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from keras_cooc.classifier import Head, named_inputs
 from keras_cooc.devices import Arrays, Devices
 from keras_cooc.gmm import UBM, ISVClassifier, MAPClassifier
+from keras_cooc.head import Head, named_inputs
 from keras_cooc.layers import Decision, LinearScores, Supervector
 from keras_cooc.methods import descriptors, ldcnn
 from keras_cooc.methods.descriptors import extractor

@@ -14,7 +14,6 @@ from keras_cooc.devices import Arrays
 from keras_cooc.errors import ModelError
 from keras_cooc.layers.correlation import best_offsets
 from keras_cooc.layers.windows import WHOLE_PHOTO
-from keras_cooc.methods.cooccurrence import blocks_of
 from keras_cooc.settings import BACKBONES
 
 Point = tuple[float, float]
@@ -53,7 +52,7 @@ class Witness:
 
     def __init__(self, model: Classifier) -> None:
         self.model = model
-        self.blocks = blocks_of(model.head.encoder)
+        self.blocks = model.head.blocks
         if not self.blocks:
             raise ModelError(
                 "Explanations show pairs of co-occurring maps, and a model fitted with method "

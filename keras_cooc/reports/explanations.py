@@ -8,7 +8,7 @@ import tempfile
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,12 +19,12 @@ from keras_cooc import pixels
 from keras_cooc.classifier import Classifier
 from keras_cooc.data import Example, read_photo
 from keras_cooc.data.listing import name_some
-from keras_cooc.errors import CoocError, PhotoError, SettingsError
+from keras_cooc.errors import PhotoError, SettingsError
 from keras_cooc.pixels import Photo
 from keras_cooc.reports import drawing
 from keras_cooc.reports.drawing import Canvas
 from keras_cooc.reports.evidence import Evidence, Pair, Witness
-from keras_cooc.storage import numbered, safe_name
+from keras_cooc.storage import numbered, safe_name, writing
 
 SHEET_PHOTOS = 6
 
@@ -179,12 +179,3 @@ def _save_new(picture: Image.Image, folder: Path, stem: str) -> Path:
         with file.open("xb") as stream:
             stream.write(encoded.getbuffer())
     return file
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn a failure to write into an error that names `path`."""
-    try:
-        yield
-    except OSError as error:
-        raise CoocError(f"Cannot write {path}: {error.strerror or error}.") from error

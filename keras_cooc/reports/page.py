@@ -16,13 +16,12 @@ from keras_cooc import pixels
 from keras_cooc.classifier import Classifier
 from keras_cooc.data import Example
 from keras_cooc.errors import CoocError, PhotoError
-from keras_cooc.methods.cooccurrence import blocks_of
 from keras_cooc.reports import charts, drawing
 from keras_cooc.reports.evidence import Witness
-from keras_cooc.reports.explanations import examine, writing
+from keras_cooc.reports.explanations import examine
 from keras_cooc.reports.metrics import Evaluation
 from keras_cooc.settings import flatten
-from keras_cooc.storage import staged
+from keras_cooc.storage import require_writable, staged, writing
 
 REPORT_FILE = "report.html"
 CONFUSIONS, MISTAKES, EXPLANATIONS = 6, 12, 4
@@ -47,16 +46,14 @@ class _Answer:
 
 def require_replaceable(path: str | os.PathLike[str]) -> Path:
     """Return `path` if a report can be written there and destroy nothing but an earlier report."""
-    file = Path(path)
+    file = Path(path).expanduser()
     with writing(file):
         if file.exists():
             with file.open("rb") as stream:
                 start = stream.read(512)
             if start and _MARK.encode() not in start:
                 raise CoocError(f"{file} exists and is not a report. Choose another name.")
-        parent = next(each for each in file.absolute().parents if each.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise CoocError(f"Cannot write {file}: {parent} is not a folder that you can write to.")
+    require_writable(file)
     return file
 
 
@@ -145,7 +142,7 @@ def _confusions(evaluation: Evaluation, answers: list[_Answer]) -> list[list[dic
 
 def _explanations(model: Classifier, answers: list[_Answer]) -> list[dict[str, Any]]:
     """Explain the surest right answers of a few classes, and the surest mistake."""
-    if not blocks_of(model.head.encoder):
+    if not model.head.blocks:
         return []
     surest = {answer.said: answer for answer in reversed(answers) if answer.right}
     mistake = [answer for answer in answers if not answer.right][:1]

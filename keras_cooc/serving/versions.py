@@ -5,7 +5,6 @@ import io
 import os
 import re
 import shlex
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import tensorflow as tf
 from keras_cooc.classifier import Classifier
 from keras_cooc.errors import ModelError, SettingsError
 from keras_cooc.serving import signatures
+from keras_cooc.storage import drafts, writing
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 
@@ -57,20 +57,17 @@ def export(classifier: Classifier, path: str | os.PathLike[str], top: int) -> Ex
     """Write the next version under `path`. It appears whole or not at all, and replaces none."""
     if top < 1:
         raise SettingsError(f"top must be at least 1; got {top}.")
-    base = Path(path)
+    base = Path(path).expanduser()
     if base.is_file():
         raise ModelError(f"Cannot export to {base}: it is a file, not a folder.")
     if (base / "saved_model.pb").exists():
         raise ModelError(f"Cannot export to {base}: it is one version. Name the folder above it.")
     try:
-        base.mkdir(parents=True, exist_ok=True)
-        # A server that polls `base` passes over names that are not numbers.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=base) as folder:
+        # A server that polls `base` passes over the draft, whose name is not a number.
+        with writing(base, ModelError), drafts(base) as folder:
             draft = Path(folder, "version").resolve()
             _write(classifier, draft, top)
             return Export(_publish(draft, base))
-    except OSError as error:
-        raise ModelError(f"Cannot write {base}: {error.strerror or error}.") from error
     except tf.errors.OpError as error:  # TensorFlow's own way to say that the disk is full
         raise ModelError(f"Cannot write {base}: {error.message.splitlines()[0]}") from error
 

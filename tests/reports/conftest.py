@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from keras_cooc.classifier import Classifier, Head, Record, named_inputs
+from keras_cooc.classifier import Classifier
+from keras_cooc.head import Head, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock, Decision
 from keras_cooc.layers.windows import Zoom
+from keras_cooc.model_folder import Record
 from keras_cooc.settings import resolve
 
 
