@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 # Photos at a time on each device, while memory allows.
 BATCH = 8
-# Below this many photos, compiling costs more than it saves.
+# Below this many photos, low precision and XLA are not worth their rounding and their start.
 MANY_PHOTOS = 100
 
 _CPUINFO = Path("/proc/cpuinfo")

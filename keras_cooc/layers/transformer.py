@@ -1,8 +1,8 @@
 """A vision transformer, in the fewest operations that can express a pretrained one.
 
-Every gain and scale is folded into the nearest matrix (`backbones/dinov2.py` does that), and tokens
-go through the matrices as plain rows. TensorFlow then fuses each product with its bias and
-activation, which on a processor is twice as fast as KerasHub's layers, and needs no XLA.
+Every gain and scale is folded into the nearest matrix, by `backbones/dinov2_checkpoint.py`, and
+tokens go through the matrices as plain rows. TensorFlow then fuses each product with its bias and
+activation, which on a processor is faster than KerasHub's layers are even under XLA.
 """
 
 import math

@@ -8,10 +8,12 @@ import keras
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+from sklearn.metrics.pairwise import cosine_similarity
 
 from keras_cooc.devices import Arrays
 from keras_cooc.head import Head, named_inputs
 from keras_cooc.layers import CosineScores, Decision
+from keras_cooc.methods.job import HeldOut, scored
 from keras_cooc.training import calibration
 from keras_cooc.training.embeddings import Embeddings
 
@@ -28,7 +30,7 @@ def fit(
     embeddings: Embeddings,
     classes: list[str],
     labels: np.ndarray,
-    held_out: list[tuple[np.ndarray, np.ndarray]],
+    held_out: HeldOut,
     seed: int,
 ) -> Head:
     """Fit the head on all rows; `held_out` chooses its shrinkage and calibrates it."""
@@ -36,14 +38,14 @@ def fit(
     reduced = np.concatenate([chunk @ basis for _, chunk in embeddings.chunks()])
 
     held = np.zeros((len(SHRINKAGES), 0, len(classes)), np.float32)
-    held_labels = np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
+    held_labels = scored(labels, held_out)
     choice = len(SHRINKAGES) // 2
     if held_out:
         trials = [_trial(reduced, labels, learn, score) for learn, score in held_out]
         held = np.concatenate(trials, axis=1)
         choice = int(np.argmin([calibration.temperature(each, held_labels)[1] for each in held]))
 
-    shares, axes = _within_classes(reduced, labels, len(classes))
+    _, shares, axes = _within_classes(reduced, labels, len(classes))
     sums = sum(
         _class_sums(chunk, labels[rows], len(classes)) for rows, chunk in embeddings.chunks()
     )
@@ -144,28 +146,25 @@ def _trial(
 ) -> np.ndarray:
     """Return the scores (shrinkages, scored rows, classes) of heads fitted on `learn`."""
     present, known = np.unique(labels[learn], return_inverse=True)
-    shares, axes = _within_classes(rows[learn], known, len(present))
-    means = _class_sums(rows[learn], known, len(present)) / np.bincount(known)[:, None].astype(
-        np.float32
-    )
+    means, shares, axes = _within_classes(rows[learn], known, len(present))
     centre = means.mean(0)
     photos, means = (rows[score] - centre) @ axes, (means - centre) @ axes
     scores = np.full((len(SHRINKAGES), len(score), labels.max() + 1), _ABSENT, np.float32)
     for each, shrinkage in zip(scores, SHRINKAGES, strict=True):
         gains = _gains(shares, shrinkage)
-        each[:, present] = _unit(photos * gains) @ _unit(means * gains).T
+        each[:, present] = cosine_similarity(photos * gains, means * gains)
     return scores
 
 
 def _within_classes(
     rows: np.ndarray, labels: np.ndarray, classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the shares (size,) of the variance within classes along its axes (size, size)."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the class means, and the shares of the variance about them along its own axes."""
     means = _class_sums(rows, labels, classes) / np.bincount(labels)[:, None].astype(np.float32)
     residuals = rows - means[labels]
     variances, axes = scipy.linalg.eigh(residuals.T @ residuals, driver="evd")  # in float32
     # With one photo a class nothing varies, and rounding must not be taken for variation.
-    return variances.clip(0) / (variances.sum() + 1e-6), axes
+    return means, variances.clip(0) / (variances.sum() + 1e-6), axes
 
 
 def _gains(shares: np.ndarray, shrinkage: float) -> np.ndarray:
@@ -175,7 +174,3 @@ def _gains(shares: np.ndarray, shrinkage: float) -> np.ndarray:
 def _class_sums(rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     ones, columns = np.ones(len(labels), np.float32), np.arange(len(labels))
     return scipy.sparse.csr_array((ones, (labels, columns)), (classes, len(labels))) @ rows
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12)

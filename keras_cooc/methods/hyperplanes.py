@@ -9,6 +9,7 @@ from sklearn.svm import LinearSVC
 from keras_cooc.head import named_inputs
 from keras_cooc.layers import Decision
 from keras_cooc.methods.affine import dense
+from keras_cooc.methods.job import HeldOut, scored
 from keras_cooc.training import calibration
 from keras_cooc.training.embeddings import Embeddings
 
@@ -17,7 +18,7 @@ def fit(
     kind: str,
     embeddings: Embeddings,
     labels: np.ndarray,
-    held_out: list[tuple[np.ndarray, np.ndarray]],
+    held_out: HeldOut,
     seed: int,
 ) -> tuple[keras.Model, Decision]:
     """Fit a "dense" or "svm" scorer on all rows, calibrated on `held_out`."""
@@ -43,7 +44,7 @@ def fit(
     for learn, score in held_out:
         kernel, bias = _solve(kind, points[learn], labels[learn], classes, seed)
         held.append(points[score] @ kernel + bias)
-    held_labels = np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
+    held_labels = scored(labels, held_out)
 
     kernel, bias = _solve(kind, points, labels, classes, seed)
     decision = calibration.calibrate(np.concatenate(held), held_labels, points @ kernel + bias)

@@ -15,6 +15,14 @@ from keras_cooc.training.features import Features
 VALIDATION_SHARE = 0.15
 FOLDS = 5
 
+# Pairs of rows to learn from and rows to score.
+HeldOut = list[tuple[np.ndarray, np.ndarray]]
+
+
+def scored(labels: np.ndarray, held_out: HeldOut) -> np.ndarray:
+    """Return the labels of all rows to score, in their order."""
+    return np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
+
 
 @dataclass
 class Job:
@@ -45,8 +53,8 @@ class Job:
         held = held or set(hold_out(photos, VALIDATION_SHARE, self.settings.seed)[1])
         return np.array([example in held for example in self.features.examples])
 
-    def held_out(self, cross_validate: bool) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return pairs of rows to learn from and rows to score.
+    def held_out(self, cross_validate: bool) -> HeldOut:
+        """Return the splits on which to choose settings and calibrate.
 
         Cross-validation uses every photo, but is fair only to what has not yet learned from the
         labels; otherwise there is one pair, split by `validation`. A photo and its mirror image

@@ -15,7 +15,7 @@ from keras_cooc.head import Head, named_inputs
 from keras_cooc.layers import Decision, LinearScores, Supervector
 from keras_cooc.methods import descriptors, ldcnn
 from keras_cooc.methods.descriptors import extractor
-from keras_cooc.methods.job import Job
+from keras_cooc.methods.job import Job, scored
 from keras_cooc.settings import Patches
 from keras_cooc.training import calibration
 from keras_cooc.training.embeddings import Embeddings
@@ -139,7 +139,7 @@ def _trials(job: Job) -> Iterator[_Trial]:
     narrow = ldcnn.train(job) if options.ldcnn else None
     has_dev = any(example.split == "val" for example in job.features.examples)
     held_out = job.held_out(cross_validate=not (options.ldcnn or has_dev))
-    truth = np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
+    truth = scored(labels, held_out)
     classes, devices = len(job.features.classes), job.features.devices
 
     for size in options.patch_size:

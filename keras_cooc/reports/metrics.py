@@ -71,10 +71,11 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for `top1`."""
-        n, p, z = self.images, self.top1, 1.959964
-        middle = (p + z * z / (2 * n)) / (1 + z * z / n)
-        half = z * (p * (1 - p) / n + z * z / (4 * n * n)) ** 0.5 / (1 + z * z / n)
-        return max(0.0, middle - half), min(1.0, middle + half)
+        from scipy.stats import binomtest  # `predict` should not wait for SciPy
+
+        right = int((self.ranks == 1).sum())
+        low, high = binomtest(right, self.images).proportion_ci(method="wilson")
+        return float(low), float(high)
 
     @cached_property
     def per_class(self) -> dict[str, tuple[int, int]]:

@@ -1,1 +1,1 @@
-"""The feature cache, training stages and devices."""
+"""The feature cache, the gradient stages, and calibration."""

@@ -19,7 +19,7 @@ from keras_cooc.devices import ALONE, Arrays, Devices
 from keras_cooc.engine import Engine
 from keras_cooc.pipeline import batched, map_ahead
 from keras_cooc.progress import progress
-from keras_cooc.training.cache import FeatureCache, fingerprint
+from keras_cooc.training.cache import BUDGET_VARIABLE, FeatureCache, fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -136,9 +136,10 @@ class Features:
         if fitting < len(missing):
             logger.warning(
                 "The feature cache has no room for %d of %d photos, so they go through the "
-                "backbone on every pass. Free some disk, or raise KERAS_COOC_CACHE_GB.",
+                "backbone on every pass. Free some disk, or raise %s.",
                 len(missing) - fitting,
                 len(self),
+                BUDGET_VARIABLE,
             )
         if self.devices.workers > 1:
             self._pool({shot.key for shot in missing}, each)
