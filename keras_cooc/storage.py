@@ -16,6 +16,8 @@ from keras_cooc.errors import CoocError
 
 def cache_folder() -> Path:
     """Return our folder in the user's cache, which follows `XDG_CACHE_HOME`."""
+    if chosen := os.environ.get("XDG_CACHE_HOME"):  # which platformdirs ignores on Windows
+        return Path(chosen, "keras-cooc")
     return platformdirs.user_cache_path("keras-cooc", appauthor=False)
 
 

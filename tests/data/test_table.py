@@ -114,6 +114,13 @@ def write_workbook(path, *sheets):
         book.writestr("content.xml", f"<document>{''.join(tables)}</document>")
 
 
+def test_a_workbooks_corner_may_have_three_decimals(tree):
+    path = tree("1.jpg") / "labels.ods"
+    header = ["path", "label", "x0", "y0", "x1", "y1"]
+    write_workbook(path, [header, ["1.jpg", "a", 12.345, 2, 30, 40]])
+    assert load(path).examples[0].box == (12.345, 2, 30, 40)
+
+
 def test_a_workbook(tree):
     path = tree("1.jpg", "2.jpg") / "labels.ods"
     sheet = [["Survey"], ["Path", "Label"], ["1.jpg", 7], ["2.jpg", "007"]]

@@ -45,8 +45,10 @@ def test_accuracies_match_scikit_learn(scored):
 @pytest.mark.parametrize(("right", "photos"), [(0, 5), (1, 1), (7, 10), (728, 801)])
 def test_the_interval_is_wilsons(right, photos):
     evaluation = evaluation_of([0] * photos, np.eye(8)[[0] * right + [1] * (photos - right)])
-    expected = scipy.stats.binomtest(right, photos).proportion_ci(method="wilson")
-    assert evaluation.interval == pytest.approx(tuple(expected), abs=1e-6)
+    # Its ends are the two shares p from which the accuracy is 1.96 of their standard errors away.
+    k = 1.959964**2 / photos
+    ends = np.roots([1 + k, -2 * right / photos - k, (right / photos) ** 2])
+    assert evaluation.interval == pytest.approx(sorted(ends), abs=1e-6)
 
 
 def test_calibration_matches_scikit_learn(scored):
