@@ -24,7 +24,8 @@ def enroll(model: Path, data: str, data_dir: Path | None, out: Path) -> None:
     """Teach MODEL new classes, without training again.
 
     DATA is a folder of class folders, or anything else that `fit` takes; one photo a class will
-    do. Photos of a class that MODEL has are added to it. MODEL itself is left as it is.
+    do. Photos of a class that MODEL has are added to it. Test photos are left out, and MODEL
+    itself stays as it is.
     """
     with session() as terminal:
         import keras_cooc

@@ -32,8 +32,8 @@ def evaluate(
 ) -> None:
     """Score MODEL on the labelled photos of DATA.
 
-    DATA is anything that `fit` takes. Its test photos are scored, or, if it has no split, all that
-    the model has not learned from. Classes are matched by name.
+    DATA is anything that `fit` takes. Its test photos are scored, or else its validation photos,
+    or else all that the model has not learned from. Classes are matched by name.
     """
     with session() as terminal:
         import keras_cooc

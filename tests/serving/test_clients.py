@@ -101,9 +101,12 @@ def run(script, folder):
 
 
 @needs_shell
-def test_the_printed_request(tiny_export, rest, tiny_classifier, test_photos, tmp_path):
+@pytest.mark.parametrize("source", ["export", "README"])
+def test_the_printed_request(source, tiny_export, rest, tiny_classifier, test_photos, tmp_path):
     shutil.copy(test_photos[0], tmp_path / "photo.jpg")
-    command = tiny_export.instructions.split("\n\n")[3]
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    text = readme if source == "README" else tiny_export.instructions
+    command = re.search(r"printf .*\n.*", text)[0]
     assert command.count("localhost:8501") == 1
     [answer] = json.loads(run(command.replace("localhost:8501", rest), tmp_path))["predictions"]
     assert_same(answer, *tiny_classifier.predict(test_photos[0]))
