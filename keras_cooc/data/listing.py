@@ -38,6 +38,7 @@ class Example:
     digest: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path))
         # macOS spells accented folder names in another form than a table or Linux does.
         object.__setattr__(self, "label", unicodedata.normalize("NFC", self.label))
 
