@@ -58,7 +58,7 @@ def fast_path(devices):
     squares = np.random.default_rng(0).random((11, 4, 4, 3), np.float32)
     fast = engine.Engine(network, engine.MANY_PHOTOS, devices)
     error = np.abs(fast(squares)["map"] - network(squares)["map"]).max()
-    graph = fast._function.get_concrete_function(squares[: fast.batch], fast._weights).graph
+    graph = fast._function.get_concrete_function(squares[:8], fast._weights).graph
     places = [op.device[-5:] for op in graph.get_operations() if "PartitionedCall" in op.type]
     return {"error": float(error), "places": places, "xla": fast.xla}
 

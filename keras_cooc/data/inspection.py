@@ -6,16 +6,19 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, Links, near_duplicates, thumbnail
 from keras_cooc.data.listing import Example, Listing, name_some
 from keras_cooc.data.photos import read_photo
-from keras_cooc.devices import ALONE, Devices
 from keras_cooc.errors import DataError, PhotoError
 from keras_cooc.pipeline import map_ahead
 from keras_cooc.progress import progress
+
+if TYPE_CHECKING:
+    from keras_cooc.devices import Devices
 
 _NEARLY_ALL = 0.75
 _MAX_THREADS = 8  # Each holds a decoded photo, which for a PNG or HEIC is the full size.
@@ -38,11 +41,14 @@ class Survey:
     notes: tuple[str, ...]
 
 
-def survey(listing: Listing, devices: Devices = ALONE) -> Survey:
+def survey(listing: Listing, devices: "Devices | None" = None) -> Survey:
     """Decode every photo once, small; raise `DataError` if none can be read.
 
     Each worker of `devices` opens only its share, and all get the same result.
     """
+    from keras_cooc.devices import ALONE  # the rest of this package needs no TensorFlow
+
+    devices = devices or ALONE
     examples, file_hashes, thumbnails, unreadable = _read_all(listing.examples, devices)
     if not examples:
         reasons = [reason for _, reason in unreadable]
@@ -88,7 +94,7 @@ def _swallows_classes(links: Links, labels: list[str]) -> bool:
 
 
 def _read_all(
-    listed: Sequence[Example], devices: Devices
+    listed: Sequence[Example], devices: "Devices"
 ) -> tuple[list[Example], list[str], np.ndarray, tuple[tuple[Path, str], ...]]:
     devices.require_same(
         "their list of photos", [(e.name, e.split, e.group, e.box) for e in listed]
