@@ -172,8 +172,8 @@ def _notes(duplicates: Sequence[Sequence[Example]]) -> tuple[str, ...]:
         repeats = sum(len(found) - 1 for found in duplicates)
         largest = max(duplicates, key=len)
         notes.append(
-            f"Photos that repeat another, exactly or nearly: {repeats:,}. The largest set has "
-            f"{len(largest):,}, among them {largest[0].path}."
+            f"Photos that repeat another, exactly or nearly: {repeats:,}. The largest set is "
+            f"{name_some([example.path for example in largest])}."
         )
     for field, finding in [
         ("split", "The same picture is on both sides of the split, which flatters the accuracy"),

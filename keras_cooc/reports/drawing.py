@@ -123,8 +123,10 @@ def page(title: str, subtitle: str, figures: list[Figure]) -> Image.Image:
     """Lay figures out in rows under a heading."""
     y = bottom = _MARGIN + 62
     places, x, right = [], _MARGIN, 560
+    # Room for the longest caption under a narrow photo.
+    least = round(_font(14).getlength("Offset 888 px right, 888 px down")) + 1
     for figure in figures:
-        width = max(figure.image.width, 210)  # room for the caption under a narrow photo
+        width = max(figure.image.width, least)
         if x + width > _PAGE_WIDTH:
             x, y = _MARGIN, bottom + _MARGIN
         places.append((x, y, width))
