@@ -10,7 +10,7 @@ import numpy as np
 from keras_cooc import backbones
 from keras_cooc.methods import METHODS
 from keras_cooc.methods.job import Job
-from keras_cooc.training.features import Features, Shot
+from keras_cooc.training.features import Features, shots_of
 
 
 class Bench:
@@ -20,17 +20,19 @@ class Bench:
         self.backbone = backbones.build(settings.view)
         extractor = METHODS[settings.method].extractor(self.backbone, settings)
         view = replace(settings.view, weights=None)
-        self.features = Features(extractor, [*map(Shot, examples)], view.backbone, view)
-        self.rows = {example: row for row, example in enumerate(examples)}
+        shots = shots_of(examples, settings.training.augment)
+        self.features = Features(extractor, shots, view.backbone, view)
+        self.rows = {shot: row for row, shot in enumerate(shots)}
 
-    def take(self, examples):
-        return self.features.take(self.rows[example] for example in examples)
+    def take(self, examples, augment=False):
+        return self.features.take(self.rows[shot] for shot in shots_of(examples, augment))
 
     def fit(self, settings, examples):
         """Return the head, and the settings that it kept."""
         keras.utils.set_random_seed(settings.seed)
         with tempfile.TemporaryDirectory() as checkpoints:
-            job = Job(settings, self.backbone, self.take(examples), Path(checkpoints))
+            features = self.take(examples, settings.training.augment)
+            job = Job(settings, self.backbone, features, Path(checkpoints))
             return METHODS[settings.method].fit(job), job.settings
 
     def outputs(self, model, examples):

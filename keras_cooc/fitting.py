@@ -21,7 +21,7 @@ from keras_cooc.partition import Partition
 from keras_cooc.reports.metrics import Evaluation
 from keras_cooc.settings import Settings
 from keras_cooc.storage import cache_folder
-from keras_cooc.training.features import Features, Shot
+from keras_cooc.training.features import Features, shots_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +41,10 @@ def fit(
     backbone = backbones.build(settings.view)
     method = METHODS[settings.method]
 
-    mirrors = [
-        Shot(example, mirrored=True) for example in photos.learn if settings.training.augment
-    ]
     parts = [
-        [*map(Shot, photos.learn), *mirrors],
-        [*map(Shot, photos.enrol)],
-        [*map(Shot, photos.test)],
+        shots_of(photos.learn, settings.training.augment),
+        shots_of(photos.enrol),
+        shots_of(photos.test),
     ]
     shots = [shot for part in parts for shot in part]
     logger.info(

@@ -55,6 +55,11 @@ class Shot:
         return square[:, ::-1] if self.mirrored else square
 
 
+def shots_of(examples: Sequence[Example], augment: bool = False) -> list[Shot]:
+    """Return each photo as it is, and then, with `augment`, each one's mirror image."""
+    return [Shot(each, mirrored) for mirrored in (False, True)[: 1 + augment] for each in examples]
+
+
 class Features:
     """The features of `shots`, which are in the cache as far as its budget allows.
 
