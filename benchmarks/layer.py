@@ -11,6 +11,7 @@ import functools
 import runpy
 import time
 
+import numpy as np
 import tensorflow as tf
 from processes import peak_gigabytes
 
@@ -75,16 +76,21 @@ def seconds(function, maps):
 def measure(function, maps):
     """Return milliseconds an image, and the seconds that the first call took on top."""
     first, later = seconds(function, maps), [seconds(function, maps)]
-    while sum(later) < 0.25:
+    while sum(later) < 0.1:
         later.append(seconds(function, maps))
     return 1000 * min(first, *later) / len(maps), first - min(later)
 
 
 def in_turns(calls):
-    """Measure each function on its maps, twice round, so that a slow spell hits all alike."""
-    first, second = ([measure(*call) for call in calls] for _ in range(2))
-    times, extras = zip(*first, strict=True)
-    return [min(a, b) for a, (b, _) in zip(times, second, strict=True)], extras
+    """Measure each function on its maps, several times round, so that a slow spell hits all alike.
+
+    Returns the best times, and what the first calls took on top.
+    """
+    rounds, start = [], time.perf_counter()
+    while len(rounds) < 2 or time.perf_counter() - start < 4:
+        rounds.append([measure(*call) for call in calls])
+    times, extras = np.transpose(rounds, (2, 0, 1))
+    return times.min(0), extras[0]
 
 
 def report_memory():

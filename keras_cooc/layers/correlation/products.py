@@ -28,19 +28,18 @@ def search(maps: tf.Tensor, reach: Offsets) -> tuple[tf.Tensor, Offsets]:
     """Return every pair's largest correlation and where it is, each (batch, n, n)."""
     _, height, width, n = keras.ops.shape(maps)
     offsets = _downward_offsets(height, width, reach)
-    overlaps, fixed, moved = _overlapping_cells(height, width, offsets)
-    count, together = tf.unstack(tf.shape(overlaps))
+    overlaps, places = _overlapping_cells(height, width, offsets)
+    count, together = tf.unstack(tf.shape(offsets.dy))
 
     def downward(images: tf.Tensor) -> tuple[tf.Tensor, Offsets]:
         size = tf.shape(images)[0]
         cells = tf.pad(tf.reshape(images, [size, height * width, n]), [[0, 0], [0, 1], [0, 0]])
-        starts = tf.cast(tf.range(size)[:, None] * (height * width + 1), INDEX)
+        rows = places + tf.cast(tf.range(size)[:, None] * (height * width + 1), INDEX)
         cells = tf.reshape(cells, [-1, n])
 
         def step(at: tf.Tensor, best: tf.Tensor, claims: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            length = overlaps[at, 0]
-            pair = (tf.gather(cells, x[at, :, None, :length] + starts) for x in (fixed, moved))
-            values = tf.reshape(tf.matmul(*pair, transpose_a=True), [together, -1])
+            fixed, moved = tf.unstack(tf.gather(cells, rows[at, ..., : overlaps[at]]), num=2)
+            values = tf.reshape(tf.matmul(fixed, moved, transpose_a=True), [together, -1])
             largest = tf.maximum(best, tf.reduce_max(values, axis=0))
             earlier = tf.minimum(best - largest, claims)
             return at + 1, largest, tf.maximum(earlier, steps.claim(values, largest, at * together))
@@ -57,8 +56,9 @@ def search(maps: tf.Tensor, reach: Offsets) -> tuple[tf.Tensor, Offsets]:
         table = (tf.cast(tf.reshape(x, [-1]), INDEX) for x in offsets)
         return tf.reshape(best, [size, n, n]), Offsets(*(tf.gather(x, found) for x in table))
 
+    # This step has one large array, where the spectral one has two at least.
     each = together * (n + 2 * height * width)
-    return steps.search_in_groups(downward, maps, steps.SIZE // n // each)
+    return steps.search_in_groups(downward, maps, 2 * steps.SIZE // n // each)
 
 
 def _downward_offsets(height: tf.Tensor, width: tf.Tensor, reach: Offsets) -> Offsets:
@@ -75,18 +75,17 @@ def _downward_offsets(height: tf.Tensor, width: tf.Tensor, reach: Offsets) -> Of
 
 def _overlapping_cells(
     height: tf.Tensor, width: tf.Tensor, offsets: Offsets
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Return how many cells overlap at each offset, and which of the fixed and the moved map.
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return each step's largest overlap, and the numbers of the cells that overlap.
 
-    Each list of cells is filled up with the number of a blank one, which follows the map's last.
+    Those are (steps, 2, together, 1, cells): of the fixed map, and of the moved one. Each list is
+    filled up with the number of a blank cell, which follows the map's last.
     """
     dy, dx = (x[:, :, None] for x in offsets)
     columns = width - tf.abs(dx)
     overlaps = (height - dy) * columns
     number = tf.range(height * width)
     fixed = number // columns * width + number % columns + tf.maximum(-dx, 0)
-    fixed, moved = (
-        tf.cast(tf.where(number < overlaps, cells, height * width), INDEX)
-        for cells in (fixed, fixed + dy * width + dx)
-    )
-    return overlaps[:, :, 0], fixed, moved
+    both = tf.stack([fixed, fixed + dy * width + dx], axis=1)
+    places = tf.where((number < overlaps)[:, None], both, height * width)
+    return overlaps[:, 0, 0], tf.cast(places[:, :, :, None], INDEX)
