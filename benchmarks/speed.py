@@ -95,7 +95,7 @@ def methods(session):
             small = measure([*COMMAND, "fit", "demo", *options, "--out", f"{empty}/model"], empty)
         row(f"`fit demo --method {method}`", small.seconds)
         if method != "cooc":
-            row(f"`fit --method {method}`, after `fit`", *session.fit(method, *options))
+            row(f"`fit --method {method}`, features cached", *session.fit(method, *options))
 
 
 def main():

@@ -19,7 +19,9 @@ def test_the_default_learns_and_evaluate_agrees_with_fit(dinov2_model, tiny_phot
 def test_the_linear_figure_is_that_of_the_linear_method(
     tiny_model, tiny_photos, tiny_options, caplog
 ):
+    caplog.set_level("DEBUG", "keras_cooc")
     linear = keras_cooc.fit(tiny_photos, "linear", **tiny_options)
+    assert "Encoding the photos" in caplog.text and "Running the backbone" not in caplog.text
     assert "Of no effect on this linear fit: filters." in caplog.text
     assert (
         linear.record.figures["top1"] == keras_cooc.load(tiny_model).record.figures["linear_top1"]

@@ -34,10 +34,10 @@ def whole_photo(job: Job) -> keras.Model:
         below = fc6.whole_photo(inputs["pool5"])
     else:
         inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
-        # The layer will see the last map, whose class token comes last among the taps'.
-        maps = [] if job.settings.patches.each_patch else map_names(job.features.shapes)
-        width = job.features.shapes[maps[-1] if maps else "pooled"][-1]
-        below = inputs["pooled"][:, -width:]
+        # A shared pass gives the layer the last map, whose class token is the last of the taps'.
+        shared = job.settings.method != "linear" and not job.settings.patches.each_patch
+        seen = map_names(job.features.shapes)[-1] if shared else "pooled"
+        below = inputs["pooled"][:, -job.features.shapes[seen][-1] :]
     return keras.Model(inputs, below)
 
 

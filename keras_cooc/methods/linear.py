@@ -14,10 +14,10 @@ __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
 
 def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
-    """Return the model whose outputs are cached."""
+    """Return the model whose outputs are cached: the other methods', so that they share a pass."""
     if settings.patches.ldcnn and settings.view.fc6:
         return fc6.network(backbone)
-    return backbone.model(["pooled"])
+    return backbone.model()
 
 
 def fit(job: Job) -> Head:
