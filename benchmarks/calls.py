@@ -34,7 +34,8 @@ def main():
     print("| Call | Seconds, first | Second |\n|---|---|---|")
     row("`load`", lambda: keras_cooc.load(arguments.model))
     model = keras_cooc.load(arguments.model)
-    for count in (1, 20, 200):
+    # The last row shows a model that has been in use.
+    for count in (1, 20, 200, 1):
         row(f"`predict`, {count}", lambda count=count: model.predict(photos[:count]))
     row("`embed`, 20", lambda: model.embed(photos[:20]))
     row("`explain`, 5", lambda: keras_cooc.explain(model, photos[:5]))

@@ -62,6 +62,7 @@ class Classifier:
         self.folder: Path | None = None
         self._head_model = head.model()
         self._engines: dict[tuple[bool, bool], Engine] = {}
+        self._answered = 0
         self._graphs: dict[tuple[str, ...], Any] = {}
         self._model: keras.Model | None = None
 
@@ -159,6 +160,9 @@ class Classifier:
                 yield from answers
 
     def _engine(self, photos: int) -> Engine:
+        # Small jobs add up until a graph pays, but stay in full precision.
+        self._answered += photos
+        photos = max(photos, min(self._answered, MANY_PHOTOS - 1))
         kind = (photos <= BATCH, photos >= MANY_PHOTOS)
         if kind in self._engines:
             self._engines[kind].read_weights()  # the user may have trained `model` meanwhile

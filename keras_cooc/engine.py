@@ -94,8 +94,8 @@ class Engine:
         self.eager = photos <= BATCH and not devices.local
         self.xla = xla_pays() and photos >= MANY_PHOTOS
         self.batch = self._at_once = BATCH * max(1, len(devices.local))
-        self._function = self._compile()
         self.read_weights()
+        self._function = self._compile()
 
     def read_weights(self) -> None:
         """Take the backbone's weights as they are now, for all later calls.
@@ -124,10 +124,10 @@ class Engine:
         if self.eager:
             parts = [self.backbone(pixels)]
         else:
-            # One shape means one compilation.
-            padding = np.zeros((size - count, *pixels.shape[1:]), pixels.dtype)
-            padded = np.concatenate([pixels, padding]) if len(padding) else pixels
-            parts = self._function(padded, self._weights)
+            # XLA compiles each shape anew, and devices take equal parts.
+            if count < size and (self.xla or self.devices.local):
+                pixels = np.pad(pixels, [(0, size - count), (0, 0), (0, 0), (0, 0)])
+            parts = self._function(pixels, self._weights)
         features = _concatenate([{name: x.numpy() for name, x in part.items()} for part in parts])
         return {name: value[:count] for name, value in features.items()}
 
@@ -146,7 +146,12 @@ class Engine:
         """Return a graph from pixels and weights to each local device's part of the features."""
         graph = functools.partial(tf.function, autograph=False)
         if not self.devices.local:
-            return graph(lambda *arguments: [self._trace(*arguments)], jit_compile=self.xla)
+            weights = [tf.TensorSpec.from_tensor(weight) for weight in self._weights]
+            return graph(
+                lambda pixels, weights: [self._trace(pixels, weights)],
+                input_signature=[tf.TensorSpec(self.backbone.input.shape), weights],
+                jit_compile=self.xla,
+            )
         replica = graph(self._trace, jit_compile=self.xla)
         return graph(lambda *arguments: self.devices.run(lambda *part: replica(*part), *arguments))
 

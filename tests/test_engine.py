@@ -54,3 +54,13 @@ def test_predictions_follow_a_change_of_the_weights(tiny_model, tiny_photos):
     after = model.embed(photos)
     assert np.abs(after - before).max() > 0.01
     np.testing.assert_allclose(after[:1], model.embed(photos[0]), atol=1e-4)
+
+
+def test_photos_one_by_one_come_to_share_a_graph_in_float32(tiny_model, tiny_photos, monkeypatch):
+    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
+    model, photo = keras_cooc.load(tiny_model), pixels.gather(tiny_photos)[0]
+    first = model.embed(photo)
+    for count in (engine.BATCH, engine.MANY_PHOTOS, 3, 1):
+        last = model.embed([photo] * count)
+    np.testing.assert_allclose(last, first, atol=1e-4)
+    assert model._engine(1)._function.experimental_get_tracing_count() == 1
