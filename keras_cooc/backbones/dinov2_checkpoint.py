@@ -53,6 +53,8 @@ class Checkpoint:
             self._after_norm(f"{at}.attention.attention.{name}", f"{at}.norm1")
             for name in ("query", "key", "value")
         )
+        # The keys' bias adds the same to all of a query's logits, which only costs them precision.
+        key = key[0], np.zeros_like(key[1])
         scale = (self.width // self.heads) ** -0.5
         qkv = [np.hstack([q * scale, k, v]) for q, k, v in zip(query, key, value, strict=True)]
         out = self._before_scale(f"{at}.attention.output.dense", f"{at}.layer_scale1")
