@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_cooc import backbones
+from keras_cooc import backbones, data
 from keras_cooc.methods import METHODS
 from keras_cooc.methods.job import Job
 from keras_cooc.training.features import Features, shots_of
@@ -34,6 +34,16 @@ class Bench:
             features = self.take(examples, settings.training.augment)
             job = Job(settings, self.backbone, features, Path(checkpoints))
             return METHODS[settings.method].fit(job), job.settings
+
+    def cross_validate(self, settings, examples, repeats=1):
+        """Return the accuracy on each of five folds, which are the same for any settings."""
+        masks = [
+            folds != fold
+            for folds in (data.folds(examples, 5, seed=repeat) for repeat in range(repeats))
+            for fold in range(5)
+        ]
+        splits = (halves(examples, mask) for mask in masks)
+        return np.array([self.accuracy(self.fit(settings, a)[0], b) for a, b in splits])
 
     def outputs(self, model, examples):
         """Return each of a model's named outputs for all the photos."""

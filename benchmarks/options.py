@@ -8,8 +8,7 @@ another pass of the backbone.
 
 import argparse
 
-import numpy as np
-from bench import Bench, halves, mean
+from bench import Bench, mean
 
 from keras_cooc import data, partition
 from keras_cooc.settings import resolve
@@ -30,10 +29,8 @@ CHANGES = {
 }
 
 
-def errors(settings, photos, folds):
-    bench = Bench(settings, photos)
-    splits = (halves(photos, folds != fold) for fold in np.unique(folds))
-    return np.array([1 - bench.accuracy(bench.fit(settings, a)[0], b) for a, b in splits])
+def errors(settings, photos):
+    return 1 - Bench(settings, photos).cross_validate(settings, photos)
 
 
 def main():
@@ -42,16 +39,15 @@ def main():
     parser.add_argument("--data-dir")
     arguments = parser.parse_args()
     photos = partition.for_fit(data.load(arguments.data, arguments.data_dir), 0).learn
-    folds = data.folds(photos, 5, seed=0)
 
     print(
         "Errors in %, and the paired difference from the method's default, ± its standard error\n"
     )
     for method, changes in CHANGES.items():
-        default = errors(resolve(method=method), photos, folds)
+        default = errors(resolve(method=method), photos)
         print(f"{method:28} {100 * default.mean():5.1f}", flush=True)
         for change in changes:
-            changed = errors(resolve(method=method, **change), photos, folds)
+            changed = errors(resolve(method=method, **change), photos)
             print(
                 f"  {change!s:26} {100 * changed.mean():5.1f}  {mean(changed - default)}",
                 flush=True,

@@ -12,18 +12,10 @@ import tempfile
 import time
 
 import numpy as np
-from bench import Bench, halves, mean
+from bench import Bench, mean
 
 from keras_cooc import data, engine, partition
 from keras_cooc.settings import resolve
-
-
-def accuracies(bench, settings, photos):
-    for repeat in range(3):
-        folds = data.folds(photos, 5, seed=repeat)
-        for fold in range(5):
-            learn, held = halves(photos, folds != fold)
-            yield bench.accuracy(bench.fit(settings, learn)[0], held)
 
 
 def main():
@@ -44,7 +36,7 @@ def main():
             start = time.perf_counter()
             bench = Bench(settings, photos)
             pace = 1000 * (time.perf_counter() - start) / len(photos)
-            scores.append(list(accuracies(bench, settings, photos)))
+            scores.append(bench.cross_validate(settings, photos, repeats=3))
         print(f"{policy:16} {pace:5.0f} ms a photo  top-1 {np.mean(scores[-1]):.2%}", flush=True)
     print(f"Paired difference, in points: {mean(np.subtract(*scores[::-1]), digits=2)}")
 
