@@ -12,7 +12,8 @@ from contextlib import suppress
 
 from bench import Bench
 
-from keras_cooc import data, partition
+from keras_cooc import data
+from keras_cooc.data import partition
 from keras_cooc.settings import resolve
 
 TAPS = 5

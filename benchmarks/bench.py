@@ -8,9 +8,9 @@ import keras
 import numpy as np
 
 from keras_cooc import backbones, data
+from keras_cooc.features.extraction import Features, shots_of
 from keras_cooc.methods import METHODS
 from keras_cooc.methods.job import Job
-from keras_cooc.training.features import Features, shots_of
 
 
 class Bench:

@@ -16,10 +16,11 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from keras_cooc import backbones, data, partition
+from keras_cooc import backbones, data
+from keras_cooc.data import partition
+from keras_cooc.features.extraction import Features, Shot
 from keras_cooc.layers.correlation import best_offsets
 from keras_cooc.settings import resolve
-from keras_cooc.training.features import Features, Shot
 
 FOLDS = SHOTS = 5
 SYSTEMS = {"as it is": {}, "max_offset=0": {"max_offset": 0}, "no block": {"method": "linear"}}

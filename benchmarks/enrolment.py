@@ -15,7 +15,8 @@ import argparse
 import numpy as np
 from bench import Bench, draw, labels_of, mean
 
-from keras_cooc import data, partition
+from keras_cooc import data
+from keras_cooc.data import partition
 from keras_cooc.methods import METHODS
 from keras_cooc.settings import resolve
 

@@ -12,8 +12,8 @@ import time
 import numpy as np
 from processes import peak_gigabytes
 
-from keras_cooc.methods import cosine, hyperplanes
-from keras_cooc.training.embeddings import Embeddings
+from keras_cooc.features.embeddings import Embeddings
+from keras_cooc.heads import cosine, hyperplanes
 
 PHOTOS, CLASSES, SIZE = 5994, 200, 3 * 128**2
 

@@ -10,7 +10,8 @@ import argparse
 
 from bench import Bench, mean
 
-from keras_cooc import data, partition
+from keras_cooc import data
+from keras_cooc.data import partition
 from keras_cooc.settings import resolve
 
 CHANGES = {

@@ -19,8 +19,9 @@ import tensorflow as tf
 from bench import Bench
 
 import keras_cooc
-from keras_cooc import data, partition, pixels
-from keras_cooc.engine import BATCH, MANY_PHOTOS, Engine
+from keras_cooc import data, pixels
+from keras_cooc.data import partition
+from keras_cooc.features.engine import BATCH, MANY_PHOTOS, Engine
 from keras_cooc.settings import resolve
 
 SYSTEMS = ("svm-cnn", "svm-ldcnn", "gmm-pca-cnn", "gmm-ldcnn", "gmm-ldcnn-xy")

@@ -14,7 +14,9 @@ import time
 import numpy as np
 from bench import Bench, mean
 
-from keras_cooc import data, engine, partition
+from keras_cooc import data
+from keras_cooc.data import partition
+from keras_cooc.features import engine
 from keras_cooc.settings import resolve
 
 

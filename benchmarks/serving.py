@@ -21,8 +21,9 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_cooc
-from keras_cooc import backbones, data, engine, pixels
-from keras_cooc.pipeline import batched
+from keras_cooc import backbones, data, pixels
+from keras_cooc.features import engine
+from keras_cooc.system.parallel import batched
 
 ROUNDS = {1: 16, 16: 3}  # for each batch size
 

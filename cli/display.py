@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from .text import visible
 
 if TYPE_CHECKING:
-    from keras_cooc.progress import Task
+    from keras_cooc.system.progress import Task
 
 # In seconds: a step gets no bar or line until it has lasted this long.
 BAR_AFTER = 1.0

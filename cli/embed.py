@@ -32,7 +32,7 @@ def embed(model: Path, paths: tuple[Path, ...], out: Path) -> None:
         import numpy as np
 
         import keras_cooc
-        from keras_cooc.storage import staged
+        from keras_cooc.system.storage import staged
 
         photos = list(keras_cooc.data.find_photos(paths))
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -29,7 +29,7 @@ def enroll(model: Path, data: str, data_dir: Path | None, out: Path) -> None:
     """
     with session() as terminal:
         import keras_cooc
-        from keras_cooc.model_folder import require_vacant
+        from keras_cooc.model.folder import require_vacant
 
         notice_leftovers(require_vacant(out).parent)
         before = keras_cooc.load(model)

@@ -27,6 +27,7 @@ def _bare_package() -> Iterator[None]:
 
 
 with _bare_package():
-    from keras_cooc import cache, settings, storage
+    from keras_cooc import cache, settings
+    from keras_cooc.system import storage
 
 __all__ = ["cache", "settings", "storage"]

@@ -2,10 +2,10 @@
 
 from keras_cooc import gmm
 from keras_cooc.api import enroll, evaluate, explain, export, fit, load
-from keras_cooc.classifier import Classifier, Prediction
 from keras_cooc.errors import CoocError
+from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.layers import CoOccurrence, CoOccurrenceBlock
-from keras_cooc.reports.metrics import Evaluation
+from keras_cooc.model.classifier import Classifier, Prediction
 
 __all__ = [
     "Classifier",

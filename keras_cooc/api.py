@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_cooc import partition
-from keras_cooc.classifier import Classifier
-from keras_cooc.data import Example
-from keras_cooc.devices import Arrays, Devices
+from keras_cooc.data import Example, partition
+from keras_cooc.data.partition import Data
+from keras_cooc.distribute.devices import Arrays, Devices
 from keras_cooc.errors import ModelError, PhotoError, SettingsError
-from keras_cooc.model_folder import require_vacant
-from keras_cooc.partition import Data
+from keras_cooc.evaluation.metrics import Evaluation
+from keras_cooc.model.classifier import Classifier
+from keras_cooc.model.folder import require_vacant
 from keras_cooc.pixels import Photos, gather
-from keras_cooc.reports.metrics import Evaluation
 from keras_cooc.settings import TOP, idle, resolve
-from keras_cooc.storage import numbered, occupied
+from keras_cooc.system.storage import numbered, occupied
 
 if TYPE_CHECKING:
     from keras_cooc.reports.explanations import Explanation
@@ -59,7 +58,10 @@ def fit(
     Returns:
         The classifier. Its held-out accuracy is `model.record.figures["top1"]`.
     """
-    from keras_cooc import fitting, strategies  # predicting should not wait for the solvers to load
+    from keras_cooc import training
+    from keras_cooc.distribute import (
+        strategies,  # predicting should not wait for the solvers to load
+    )
 
     named = {"method": method, "backbone": backbone}
     options |= {name: value for name, value in named.items() if value is not None}
@@ -81,7 +83,7 @@ def fit(
             require_vacant(out)
         listing = partition.listing_of(data, data_dir, settings.seed)
         photos = partition.for_fit(listing, settings.seed, devices)
-        return fitting.fit(photos, settings, devices, save)
+        return training.fit(photos, settings, devices, save)
 
     return strategies.distribute(work)
 

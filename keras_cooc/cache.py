@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from keras_cooc.storage import cache_folder, folder_size
+from keras_cooc.system.storage import cache_folder, folder_size
 
 KINDS = ("features", "checkpoints", "datasets")
 

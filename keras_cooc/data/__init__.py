@@ -1,6 +1,6 @@
 """Reading photos, and listing them with their labels, whatever their source."""
 
-from keras_cooc.data.cub import cub_boxes
+from keras_cooc.data.datasets.cub import cub_boxes
 from keras_cooc.data.files import find_photos
 from keras_cooc.data.inspection import Survey, survey
 from keras_cooc.data.listing import Example, Listing

@@ -14,11 +14,11 @@ from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, Links, near_duplic
 from keras_cooc.data.listing import Example, Listing, name_some
 from keras_cooc.data.photos import read_photo
 from keras_cooc.errors import DataError, PhotoError
-from keras_cooc.pipeline import map_ahead
-from keras_cooc.progress import progress
+from keras_cooc.system.parallel import map_ahead
+from keras_cooc.system.progress import progress
 
 if TYPE_CHECKING:
-    from keras_cooc.devices import Devices
+    from keras_cooc.distribute.devices import Devices
 
 _NEARLY_ALL = 0.75
 _MAX_THREADS = 8  # Each holds a decoded photo, which for a PNG or HEIC is the full size.
@@ -46,7 +46,7 @@ def survey(listing: Listing, devices: "Devices | None" = None) -> Survey:
 
     Each worker of `devices` opens only its share, and all get the same result.
     """
-    from keras_cooc.devices import ALONE  # the rest of this package needs no TensorFlow
+    from keras_cooc.distribute.devices import ALONE  # the rest of this package needs no TensorFlow
 
     devices = devices or ALONE
     examples, file_hashes, thumbnails, unreadable = _read_all(listing.examples, devices)

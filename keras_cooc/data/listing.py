@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from keras_cooc.storage import safe_name
+from keras_cooc.system.storage import safe_name
 
 Box = tuple[float, float, float, float]
 

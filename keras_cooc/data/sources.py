@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_cooc.data.cells import TABLE_SUFFIXES
-from keras_cooc.data.cub import is_cub, load_cub
-from keras_cooc.data.demo import load_demo
+from keras_cooc.data.datasets.cub import is_cub, load_cub
+from keras_cooc.data.datasets.demo import load_demo
+from keras_cooc.data.datasets.fish import load_fish
+from keras_cooc.data.datasets.food100 import load_food100
+from keras_cooc.data.datasets.tfds import load_tfds
 from keras_cooc.data.files import holds_photos
-from keras_cooc.data.fish import load_fish
 from keras_cooc.data.folder import load_folder
-from keras_cooc.data.food100 import load_food100
 from keras_cooc.data.listing import Listing
 from keras_cooc.data.table import load_table
-from keras_cooc.data.tfds import load_tfds
 from keras_cooc.errors import DataError
 
 

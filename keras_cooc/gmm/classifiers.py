@@ -16,7 +16,7 @@ from keras_cooc.gmm import enrolment, isv, scoring, sessions, streams
 from keras_cooc.gmm.checks import check_integer, check_labels, check_positive, check_start
 from keras_cooc.gmm.mixture import Mixture, Statistics
 from keras_cooc.gmm.ubm import UBM
-from keras_cooc.progress import progress
+from keras_cooc.system.progress import progress
 
 _DEFAULT_RANK = 16
 _START_SCALE = 0.1

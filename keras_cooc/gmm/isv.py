@@ -13,7 +13,7 @@ from keras_cooc.gmm import sessions, streams
 from keras_cooc.gmm.grouping import add_by_class, groups, labelled, take
 from keras_cooc.gmm.mixture import Statistics
 from keras_cooc.gmm.sessions import Subspace
-from keras_cooc.progress import progress
+from keras_cooc.system.progress import progress
 
 _image_accumulators = streams.traced(sessions.image_accumulators)
 _class_accumulator = streams.traced(sessions.class_accumulator)

@@ -15,7 +15,7 @@ from keras_cooc.errors import DataError, SettingsError
 from keras_cooc.gmm import em, streams
 from keras_cooc.gmm.checks import check_integer, check_positive, check_start
 from keras_cooc.gmm.mixture import Mixture
-from keras_cooc.progress import progress
+from keras_cooc.system.progress import progress
 
 logger = logging.getLogger(__name__)
 

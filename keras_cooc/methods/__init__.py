@@ -6,8 +6,8 @@ from typing import Protocol
 import keras
 
 from keras_cooc.backbones import Backbone
-from keras_cooc.devices import Arrays
-from keras_cooc.head import Head
+from keras_cooc.distribute.devices import Arrays
+from keras_cooc.heads.readout import Head
 from keras_cooc.methods import cooccurrence, linear, patches
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import Settings

@@ -5,13 +5,12 @@ import math
 import keras
 
 from keras_cooc.backbones import Backbone, map_names
-from keras_cooc.head import Head, named_inputs
+from keras_cooc.heads.readout import Head, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock
-from keras_cooc.methods import heads, starts
-from keras_cooc.methods.heads import ENROLS_FROM, enroll
+from keras_cooc.methods import initialisation, last_layer, stages
 from keras_cooc.methods.job import Job
+from keras_cooc.methods.last_layer import ENROLS_FROM, enroll
 from keras_cooc.settings import Blocks, Settings
-from keras_cooc.training import stages
 
 __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
@@ -32,7 +31,7 @@ def fit(job: Job) -> Head:
     inputs = named_inputs({name: shapes[name] for name in names})
     encoder = _encoder(inputs, inputs, blocks, options)
     for name, block in blocks.items():
-        starts.start(block, job.features, name, job.settings)
+        initialisation.start(block, job.features, name, job.settings)
 
     supervised = bool(training.epochs or training.tune_epochs)
     if supervised:
@@ -43,7 +42,7 @@ def fit(job: Job) -> Head:
             inputs = named_inputs({"below": shapes["below"]})
             encoder = _encoder(inputs, top(inputs["below"]), blocks, options)
             job.history += trainer.run("two", encoder, training.tune_epochs, pretrained=top)
-    return heads.fit(encoder, job, supervised)
+    return last_layer.fit(encoder, job, supervised)
 
 
 def _block(name: str, options: Blocks) -> CoOccurrenceBlock:

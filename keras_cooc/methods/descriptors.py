@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from keras_cooc.backbones import Backbone, map_names
-from keras_cooc.head import named_inputs
+from keras_cooc.heads.affine import Affine, dense
+from keras_cooc.heads.readout import named_inputs
 from keras_cooc.layers import EachPatch, PatchList
 from keras_cooc.methods import fc6
-from keras_cooc.methods.affine import Affine, dense
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import Settings
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from keras_cooc.backbones import Backbone
 from keras_cooc.data import folds, hold_out
+from keras_cooc.features.extraction import Features
 from keras_cooc.settings import Settings
-from keras_cooc.training.features import Features
 
 VALIDATION_SHARE = 0.15
 FOLDS = 5

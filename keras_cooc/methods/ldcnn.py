@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from keras_cooc.backbones import map_names
 from keras_cooc.errors import SettingsError
-from keras_cooc.head import named_inputs
+from keras_cooc.features.embeddings import Embeddings
+from keras_cooc.heads.affine import Affine
+from keras_cooc.heads.readout import named_inputs
 from keras_cooc.methods import fc6
-from keras_cooc.methods.affine import Affine
 from keras_cooc.methods.job import Job
-from keras_cooc.progress import progress
-from keras_cooc.training.embeddings import Embeddings
+from keras_cooc.system.progress import progress
 
 BATCH = 32
 EPOCHS = 20

@@ -3,11 +3,11 @@
 import keras
 
 from keras_cooc.backbones import Backbone
-from keras_cooc.head import Head, named_inputs
-from keras_cooc.methods import fc6, heads, ldcnn
-from keras_cooc.methods.affine import dense
-from keras_cooc.methods.heads import ENROLS_FROM, enroll
+from keras_cooc.heads.affine import dense
+from keras_cooc.heads.readout import Head, named_inputs
+from keras_cooc.methods import fc6, last_layer, ldcnn
 from keras_cooc.methods.job import Job
+from keras_cooc.methods.last_layer import ENROLS_FROM, enroll
 from keras_cooc.settings import Settings
 
 __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
@@ -31,4 +31,6 @@ def fit(job: Job) -> Head:
         inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
         vector = inputs["pooled"]
     embedding = keras.layers.UnitNormalization()(vector)
-    return heads.fit(keras.Model(inputs, {"embedding": embedding}, name="encoder"), job, retrained)
+    return last_layer.fit(
+        keras.Model(inputs, {"embedding": embedding}, name="encoder"), job, retrained
+    )

@@ -9,17 +9,17 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from keras_cooc.devices import Arrays, Devices
+from keras_cooc.distribute.devices import Arrays, Devices
+from keras_cooc.features.embeddings import Embeddings
+from keras_cooc.features.extraction import Features
 from keras_cooc.gmm import UBM, ISVClassifier, MAPClassifier
-from keras_cooc.head import Head, named_inputs
+from keras_cooc.heads import calibration
+from keras_cooc.heads.readout import Head, named_inputs
 from keras_cooc.layers import Decision, LinearScores, Supervector
 from keras_cooc.methods import descriptors, ldcnn
 from keras_cooc.methods.descriptors import extractor
 from keras_cooc.methods.job import Job, scored
 from keras_cooc.settings import Patches
-from keras_cooc.training import calibration
-from keras_cooc.training.embeddings import Embeddings
-from keras_cooc.training.features import Features
 
 __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 

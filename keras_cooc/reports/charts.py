@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from keras_cooc.reports.metrics import Evaluation
+from keras_cooc.evaluation.metrics import Evaluation
 
 MOST_RANKS = 10
 

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_cooc.backbones import map_names
-from keras_cooc.classifier import Classifier
 from keras_cooc.data.listing import Box
-from keras_cooc.devices import Arrays
+from keras_cooc.distribute.devices import Arrays
 from keras_cooc.errors import ModelError
 from keras_cooc.layers.correlation import best_offsets
 from keras_cooc.layers.windows import WHOLE_PHOTO
+from keras_cooc.model.classifier import Classifier
 from keras_cooc.settings import BACKBONES
 
 Point = tuple[float, float]

@@ -16,15 +16,15 @@ import numpy as np
 from PIL import Image
 
 from keras_cooc import pixels
-from keras_cooc.classifier import Classifier
 from keras_cooc.data import Example, read_photo
 from keras_cooc.data.listing import name_some
 from keras_cooc.errors import PhotoError, SettingsError
+from keras_cooc.model.classifier import Classifier
 from keras_cooc.pixels import Photo
 from keras_cooc.reports import drawing
 from keras_cooc.reports.drawing import Canvas
 from keras_cooc.reports.evidence import Evidence, Pair, Witness
-from keras_cooc.storage import numbered, safe_name, writing
+from keras_cooc.system.storage import numbered, safe_name, writing
 
 SHEET_PHOTOS = 6
 

@@ -13,15 +13,15 @@ import numpy as np
 from PIL import Image
 
 from keras_cooc import pixels
-from keras_cooc.classifier import Classifier
 from keras_cooc.data import Example
 from keras_cooc.errors import CoocError, PhotoError
+from keras_cooc.evaluation.metrics import Evaluation
+from keras_cooc.model.classifier import Classifier
 from keras_cooc.reports import charts, drawing
 from keras_cooc.reports.evidence import Witness
 from keras_cooc.reports.explanations import examine
-from keras_cooc.reports.metrics import Evaluation
 from keras_cooc.settings import flatten
-from keras_cooc.storage import require_writable, staged, writing
+from keras_cooc.system.storage import require_writable, staged, writing
 
 REPORT_FILE = "report.html"
 CONFUSIONS, MISTAKES, EXPLANATIONS = 6, 12, 4

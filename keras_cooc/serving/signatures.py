@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_cooc import pixels
-from keras_cooc.classifier import Classifier
-from keras_cooc.engine import precision
+from keras_cooc.features.engine import precision
+from keras_cooc.model.classifier import Classifier
 from keras_cooc.serving.reading import read_files
 
 Tensors = dict[str, tf.Tensor]

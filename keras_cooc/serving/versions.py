@@ -10,10 +10,10 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from keras_cooc.classifier import Classifier
 from keras_cooc.errors import ModelError, SettingsError
+from keras_cooc.model.classifier import Classifier
 from keras_cooc.serving import signatures
-from keras_cooc.storage import drafts, writing
+from keras_cooc.system.storage import drafts, writing
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import keras_cooc
-from keras_cooc import fitting
+from keras_cooc import training
 from keras_cooc.data import load
-from keras_cooc.partition import for_fit
+from keras_cooc.data.partition import for_fit
 from keras_cooc.reports import page
 
 
@@ -43,7 +43,7 @@ def fitted(monkeypatch, tiny_model):
         save(model, None)
         return model
 
-    monkeypatch.setattr(fitting, "fit", fit)
+    monkeypatch.setattr(training, "fit", fit)
     monkeypatch.setattr(page, "write", lambda *_: None)
     return model
 

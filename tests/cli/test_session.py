@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import keras_cooc
-from keras_cooc.progress import Task
+from keras_cooc.system.progress import Task
 from keras_cooc_cli import display
 from keras_cooc_cli.text import cell, command, visible
 

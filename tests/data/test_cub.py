@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from keras_cooc.data import cub, cub_boxes, load
+from keras_cooc.data import cub_boxes, load
+from keras_cooc.data.datasets import cub
 from keras_cooc.errors import DataError
 
 SUBSET = {
@@ -87,7 +88,7 @@ def test_a_damaged_index_is_named(unpacked):
 def test_downloads_once_with_progress_and_keeps_only_the_photos(server, cache, caplog):
     killed_run = cache / "keras-cooc/datasets/cub/.partial-1"
     killed_run.mkdir(parents=True)
-    with caplog.at_level(logging.DEBUG, "keras_cooc.progress"):
+    with caplog.at_level(logging.DEBUG, "keras_cooc.system.progress"):
         listing = load("cub")
     assert listing.split("train")[0].path.read_text() == "auk"
     assert "Downloading cub (MB): 2 of 2" in caplog.text

@@ -50,5 +50,5 @@ import keras_cooc.data
 print(*sys.modules)
 """
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "keras_cooc.data.tfds" in modules
+    assert "keras_cooc.data.datasets.tfds" in modules
     assert not modules & {"chardet", "pandas", "scipy", "sklearn", "tensorflow_datasets"}

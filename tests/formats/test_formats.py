@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import keras_cooc
-from keras_cooc.model_folder import FORMAT_VERSION
+from keras_cooc.model.folder import FORMAT_VERSION
 from tests.formats.write_models import write_folder
 
 FOLDERS = sorted(record.parent for record in Path(__file__).parent.glob("*/*/record.json"))

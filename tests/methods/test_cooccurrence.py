@@ -3,7 +3,7 @@ import pytest
 from sklearn.svm import LinearSVC
 
 import keras_cooc
-from keras_cooc.training import stages
+from keras_cooc.methods import stages
 
 SMALL = {"image_size": 64, "filters": 8, "epochs": 2, "tune_epochs": 1, "batch_size": 4}
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from keras_cooc.classifier import Classifier
-from keras_cooc.head import Head, named_inputs
+from keras_cooc.heads.readout import Head, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock, Decision
 from keras_cooc.layers.windows import Zoom
-from keras_cooc.model_folder import Record
+from keras_cooc.model.classifier import Classifier
+from keras_cooc.model.folder import Record
 from keras_cooc.settings import resolve
 
 

@@ -1,0 +1,1 @@
+"""Running a backbone, and caching what it gives."""

@@ -1,0 +1,1 @@
+"""From one vector a photo to calibrated class scores."""

@@ -1,0 +1,53 @@
+"""All of a classifier that follows its backbone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from keras_cooc.distribute.devices import Arrays
+from keras_cooc.layers import CoOccurrenceBlock, Decision
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a method learns: all that follows the backbone.
+
+    Attributes:
+        classes: The names of the scores' columns.
+        encoder: From named features to `embedding`, and whatever the scorer or `explain` needs.
+        scorer: From some of the encoder's outputs, by name, to scores (batch, classes).
+        decision: From scores to probabilities and doubt.
+        statistics: What `enroll` needs in place of the training photos.
+    """
+
+    classes: list[str]
+    encoder: keras.Model
+    scorer: keras.Model
+    decision: Decision
+    statistics: Arrays
+
+    @property
+    def blocks(self) -> list[CoOccurrenceBlock]:
+        """The encoder's blocks, in the order in which their vectors begin the embedding."""
+        blocks = [layer for layer in self.encoder.layers if isinstance(layer, CoOccurrenceBlock)]
+        return sorted(blocks, key=lambda block: block.name)
+
+    def model(self) -> keras.Model:
+        """Return the three parts as one model, from named features to named outputs."""
+        features = named_inputs({name: x.shape[1:] for name, x in self.encoder.input.items()})
+        encoded = self.encoder(features)
+        scores = call_with(self.scorer, encoded)
+        outputs = {**encoded, "scores": scores, **self.decision(scores)}
+        return keras.Model(features, outputs, name="head")
+
+
+def named_inputs(shapes: Mapping[str, tuple]) -> dict[str, keras.KerasTensor]:
+    """Return a Keras input for each named shape."""
+    return {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+
+
+def call_with(model: keras.Model, tensors: Mapping[str, Any]) -> Any:
+    """Call `model` on those of the named `tensors` that it takes."""
+    return model({name: tensors[name] for name in model.input})

@@ -1,0 +1,1 @@
+"""The fitted classifier, and its folder."""

@@ -1,0 +1,201 @@
+"""The fitted classifier: predict, embed, save and load."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_cooc import pixels
+from keras_cooc.distribute.devices import Arrays, grow_memory
+from keras_cooc.errors import PhotoError, SettingsError
+from keras_cooc.features.engine import BATCH, MANY_PHOTOS, Engine
+from keras_cooc.heads.readout import Head, call_with
+from keras_cooc.model import folder as model_folder
+from keras_cooc.model.folder import Record
+from keras_cooc.pixels import Photo, Photos, gather
+from keras_cooc.settings import TOP
+from keras_cooc.system.parallel import batched, map_ahead
+from keras_cooc.system.progress import progress
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one photo.
+
+    Attributes:
+        path: The photo's file, or None for an array.
+        labels: The likeliest classes, best first.
+        probabilities: Theirs, calibrated.
+        doubtful: Whether the photo fits even its best class badly, as an unlisted one would.
+        error: Why the photo could not be read, in which case there are no labels.
+    """
+
+    path: str | None
+    labels: list[str]
+    probabilities: list[float]
+    doubtful: bool
+    error: str | None = None
+
+
+class Classifier:
+    """A Keras model from photos to classes, as `keras_cooc.fit` and `keras_cooc.load` give it.
+
+    Attributes:
+        model: From RGB pixels in 0–255, (batch, side, side, 3), to `probabilities`, `doubtful`,
+            `scores`, `embedding`, and what `explain` draws. `pixels.resize` prepares its input.
+        backbone: Its first part, from pixels to named features.
+        head: Its second part.
+        record: The settings and the figures of the fit.
+        learned: The digests of the photos that it learned from.
+        folder: Where it was last saved or loaded from, if anywhere.
+    """
+
+    def __init__(
+        self, backbone: keras.Model, head: Head, record: Record, learned: Iterable[str]
+    ) -> None:
+        self.backbone, self.head, self.record = backbone, head, record
+        self.learned = frozenset(learned)
+        self.folder: Path | None = None
+        self._head_model = head.model()
+        self._engines: dict[tuple[bool, bool], Engine] = {}
+        self._answered = 0
+        self._graphs: dict[tuple[str, ...], Any] = {}
+        self._model: keras.Model | None = None
+
+    def __repr__(self) -> str:
+        method, backbone = self.record.settings.method, self.record.settings.view.backbone
+        return f"<Classifier: {method} on {backbone}, {len(self.classes)} classes>"
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the order of the model's outputs."""
+        return self.head.classes
+
+    @property
+    def side(self) -> int:
+        """The side of the model's input, in pixels."""
+        return self.backbone.input.shape[1]
+
+    @property
+    def model(self) -> keras.Model:
+        if self._model is None:
+            square = keras.Input((self.side, self.side, 3), name="pixels")
+            features = self.backbone(square)
+            window = {name: x for name, x in features.items() if name == "window"}
+            outputs = {**window, **call_with(self._head_model, features)}
+            self._model = keras.Model(square, outputs, name="classifier")
+        return self._model
+
+    def predict(self, photos: Photos, top: int = TOP) -> list[Prediction]:
+        """Return the `top` classes of each photo: paths, folders, or RGB arrays in 0–255.
+
+        A photo that cannot be read keeps its place, with an `error`.
+        """
+        return list(self.stream(photos, top))
+
+    def stream(self, photos: Photos, top: int = TOP) -> Iterator[Prediction]:
+        """Like `predict`, but yield each answer as soon as it is known."""
+        if top < 1:
+            raise SettingsError(f"top must be at least 1; got {top}.")
+        photos = gather(photos)
+        results = self.run(photos, ["probabilities", "doubtful"])
+        for photo, result in zip(photos, results, strict=True):
+            path = pixels.path_of(photo)
+            if isinstance(result, PhotoError):
+                yield Prediction(path, [], [], doubtful=True, error=str(result))
+            else:
+                best = np.argsort(-result["probabilities"], kind="stable")[:top]
+                labels = [self.classes[index] for index in best]
+                probabilities = result["probabilities"][best].tolist()
+                yield Prediction(path, labels, probabilities, bool(result["doubtful"]))
+
+    def embed(
+        self, photos: Photos, on_error: Callable[[Photo, PhotoError], None] | None = None
+    ) -> np.ndarray:
+        """Return each photo's feature vector, (photos, size).
+
+        A photo that cannot be read raises `PhotoError`, or else goes to `on_error` and has no row.
+        """
+        photos = gather(photos)
+        size = self.head.encoder.output["embedding"].shape[1]
+        embeddings, rows = np.empty((len(photos), size), np.float32), 0
+        for photo, result in zip(photos, self.run(photos, ["embedding"]), strict=True):
+            if not isinstance(result, PhotoError):
+                embeddings[rows] = result["embedding"]
+                rows += 1
+            elif on_error:
+                on_error(photo, result)
+            else:
+                raise result
+        return embeddings[:rows]
+
+    def run(self, photos: Sequence[Photo], names: Iterable[str]) -> Iterator[Arrays | PhotoError]:
+        """Yield the named outputs of `model` for each photo in turn, or why it cannot be read."""
+        engine = self._engine(len(photos))
+        outputs = self._outputs(tuple(names), engine.eager)
+
+        def load(photo: Photo) -> np.ndarray | PhotoError:
+            try:
+                return pixels.load(photo, self.side)
+            except PhotoError as error:
+                return error
+
+        def answer(batch: list[np.ndarray | PhotoError]) -> list[Arrays | PhotoError]:
+            squares = [square for square in batch if isinstance(square, np.ndarray)]
+            arrays = outputs(engine(np.stack(squares))) if squares else {}
+            arrays = {name: np.asarray(value) for name, value in arrays.items()}
+            rows = (
+                dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)
+            )
+            return [each if isinstance(each, PhotoError) else next(rows) for each in batch]
+
+        batches = batched(map_ahead(load, photos), BATCH)
+        with progress("Looking at the photos", len(photos)) as advance:
+            for answers in map_ahead(answer, batches, threads=2):
+                advance(len(answers))
+                yield from answers
+
+    def _engine(self, photos: int) -> Engine:
+        # Small jobs add up until a graph pays, but stay in full precision.
+        self._answered += photos
+        photos = max(photos, min(self._answered, MANY_PHOTOS - 1))
+        kind = (photos <= BATCH, photos >= MANY_PHOTOS)
+        if kind in self._engines:
+            self._engines[kind].read_weights()  # the user may have trained `model` meanwhile
+        else:
+            self._engines[kind] = Engine(self.backbone, photos)
+        return self._engines[kind]
+
+    def _outputs(self, names: tuple[str, ...], eager: bool) -> Any:
+        def outputs(features: Arrays) -> dict[str, tf.Tensor]:
+            everything = {**features, **call_with(self._head_model, features)}
+            return {name: everything[name] for name in names}
+
+        if eager:
+            return outputs
+        if names not in self._graphs:
+            specs = {name: tf.TensorSpec(x.shape) for name, x in self.backbone.output.items()}
+            self._graphs[names] = tf.function(outputs, input_signature=[specs], autograph=False)
+        return self._graphs[names]
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model to a new or empty folder, whole or not at all, and return the folder."""
+        folder = model_folder.require_vacant(path)
+        model_folder.write(folder, self.model, self.head, self.record, self.learned)
+        self.folder = folder
+        return folder
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a folder that `save` wrote. No code from it is run."""
+        grow_memory()
+        folder = Path(path).expanduser()
+        model, head, record, learned = model_folder.read(folder)
+        classifier = cls(model.get_layer("backbone"), head, record, learned)
+        classifier._model, classifier.folder = model, folder
+        return classifier

@@ -1,0 +1,1 @@
+"""Whole writes, the cache folder, progress, and bounded parallel maps."""

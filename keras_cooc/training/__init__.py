@@ -1,1 +1,0 @@
-"""The feature cache, the gradient stages, and calibration."""

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+import keras_cooc
+from keras_cooc import pixels
+from keras_cooc.features import engine
+
+
+@pytest.mark.parametrize("fixture", ["tiny_model", "dinov2_model"])
+def test_the_fast_path_is_near_float32_and_leaves_the_model_alone(
+    fixture, request, tiny_photos, monkeypatch
+):
+    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
+    model = keras_cooc.load(request.getfixturevalue(fixture))
+    squares = np.stack([pixels.load(photo, model.side) for photo in pixels.gather(tiny_photos)[:3]])
+    exact = engine.Engine(model.backbone, 1)(squares)
+    fast = engine.Engine(model.backbone, engine.MANY_PHOTOS)(squares)
+    assert fast["map_0"].dtype == np.float32 and (fast["map_0"] != exact["map_0"]).any()
+    np.testing.assert_array_equal(model.backbone(squares)["map_0"], exact["map_0"])
+
+    # The window moves a little, so the maps cannot be compared cell by cell.
+    head = model.head.model()
+    ours, theirs = (head({name: each[name] for name in head.input}) for each in (fast, exact))
+    np.testing.assert_allclose(ours["probabilities"], theirs["probabilities"], atol=0.03)
+    np.testing.assert_allclose(fast.get("window", 0), exact.get("window", 0), atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("flags", "environment", "policy"),
+    [
+        ("avx512f avx512_bf16", {}, "mixed_bfloat16"),
+        ("avx512f avx512_bf16", {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_BF16"}, "mixed_bfloat16"),
+        ("avx512f avx512_vnni", {}, "float32"),
+        ("avx512f avx512_bf16", {"TF_ENABLE_ONEDNN_OPTS": "0"}, "float32"),
+        ("avx512f avx512_bf16", {"ONEDNN_MAX_CPU_ISA": "avx2"}, "float32"),
+        ("avx512f avx512_bf16", {"DNNL_MAX_CPU_ISA": "AVX512_CORE"}, "float32"),
+    ],
+)
+def test_bfloat16_needs_its_instructions_and_onednn(
+    flags, environment, policy, monkeypatch, tmp_path
+):
+    (tmp_path / "cpuinfo").write_text(f"flags: {flags}")
+    monkeypatch.setattr(engine, "_CPUINFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(engine.tf.config, "get_visible_devices", lambda kind: [])
+    for name in ("TF_ENABLE_ONEDNN_OPTS", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"):
+        monkeypatch.setenv(name, environment.get(name, ""))
+    assert engine.fast_policy.__wrapped__() == policy
+
+
+def test_predictions_follow_a_change_of_the_weights(tiny_model, tiny_photos):
+    model, photos = keras_cooc.load(tiny_model), pixels.gather(tiny_photos)[: engine.BATCH + 1]
+    before = model.embed(photos)
+    kernel = model.backbone.weights[0]
+    kernel.assign(kernel[::-1])
+    after = model.embed(photos)
+    assert np.abs(after - before).max() > 0.01
+    np.testing.assert_allclose(after[:1], model.embed(photos[0]), atol=1e-4)
+
+
+def test_photos_one_by_one_come_to_share_a_graph_in_float32(tiny_model, tiny_photos, monkeypatch):
+    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
+    model, photo = keras_cooc.load(tiny_model), pixels.gather(tiny_photos)[0]
+    first = model.embed(photo)
+    for count in (engine.BATCH, engine.MANY_PHOTOS, 3, 1):
+        last = model.embed([photo] * count)
+    np.testing.assert_allclose(last, first, atol=1e-4)
+    assert model._engine(1)._function.experimental_get_tracing_count() == 1
