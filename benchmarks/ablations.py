@@ -35,15 +35,15 @@ def main():
     arguments = parser.parse_intermixed_args()
     options = {**dict(arguments.options), "taps": TAPS, "tune_epochs": 0}
     photos = partition.for_fit(data.load(arguments.data, arguments.data_dir), 0)
-    bench = Bench(resolve(arguments.preset, **options), photos.learn + photos.test)
+    bench = Bench(resolve(arguments.preset, **options), photos.train + photos.test)
     shapes = bench.features.shapes
 
     def row(name, taps, **changes):
         # A method puts a block on each map that it is offered.
         hidden = {f"map_{TAPS - tap}" for tap in range(1, TAPS + 1) if tap not in taps}
         bench.features.shapes = {key: shape for key, shape in shapes.items() if key not in hidden}
-        head, _ = bench.fit(resolve(arguments.preset, **options | changes), photos.learn)
-        print(f"{name:36} {bench.accuracy(head, photos.test):6.1%}", flush=True)
+        readout, _ = bench.fit(resolve(arguments.preset, **options | changes), photos.train)
+        print(f"{name:36} {bench.accuracy(readout, photos.test):6.1%}", flush=True)
 
     row("No block", [], method="linear", epochs=0)
     for tap in range(1, TAPS + 1):

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_cooc import backbones, data
-from keras_cooc.features.extraction import Features, shots_of
+from keras_cooc.features.extraction import Features, samples_of
 from keras_cooc.methods import METHODS
 from keras_cooc.methods.job import Job
 
@@ -20,12 +20,12 @@ class Bench:
         self.backbone = backbones.build(settings.view)
         extractor = METHODS[settings.method].extractor(self.backbone, settings)
         view = replace(settings.view, weights=None)
-        shots = shots_of(examples, settings.training.augment)
-        self.features = Features(extractor, shots, view.backbone, view)
-        self.rows = {shot: row for row, shot in enumerate(shots)}
+        samples = samples_of(examples, settings.training.augment)
+        self.features = Features(extractor, samples, view.backbone, view)
+        self.rows = {sample: row for row, sample in enumerate(samples)}
 
     def take(self, examples, augment=False):
-        return self.features.take(self.rows[shot] for shot in shots_of(examples, augment))
+        return self.features.take(self.rows[sample] for sample in samples_of(examples, augment))
 
     def fit(self, settings, examples):
         """Return the head, and the settings that it kept."""
@@ -50,11 +50,11 @@ class Bench:
         batches = list(self.take(examples).through(model, "Scoring"))
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
-    def accuracy(self, head, examples):
-        model = head.model()
+    def accuracy(self, readout, examples):
+        model = readout.model()
         scorer = keras.Model(model.input, {"scores": model.output["scores"]})
         best = self.outputs(scorer, examples)["scores"].argmax(1)
-        return np.mean(np.array(head.classes)[best] == labels_of(examples))
+        return np.mean(np.array(readout.classes)[best] == labels_of(examples))
 
 
 def labels_of(examples):

@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 
 from keras_cooc import backbones, data
 from keras_cooc.data import partition
-from keras_cooc.features.extraction import Features, Shot
+from keras_cooc.features.extraction import Features, Sample
 from keras_cooc.layers.correlation import best_offsets
 from keras_cooc.settings import resolve
 
@@ -26,7 +26,7 @@ FOLDS = SHOTS = 5
 SYSTEMS = {"as it is": {}, "max_offset=0": {"max_offset": 0}, "no block": {"method": "linear"}}
 
 
-class CentreSquare(Shot):
+class CentreSquare(Sample):
     def load(self, side):
         image = Image.fromarray(data.read_photo(self.example.path, box=self.example.box))
         (width, height), short = image.size, min(image.size)
@@ -52,10 +52,10 @@ def splits(photos, repeats):
             yield f"{SHOTS} photos a class", np.isin(range(len(photos)), rows)
 
 
-def moved_share(bench, head, photos):
+def moved_share(bench, readout, photos):
     """Return the share of pairs of two different maps whose best offset is not zero."""
-    outputs, shares = bench.outputs(head.encoder, photos), []
-    for tap, block in enumerate(head.blocks):
+    outputs, shares = bench.outputs(readout.encoder, photos), []
+    for tap, block in enumerate(readout.blocks):
         maps = block.maps(outputs[f"map_{tap}"], outputs.get("gate"))
         moved = best_offsets(maps, block.max_offset).numpy().any(-1)
         shares.append(moved[:, ~np.eye(block.filters, dtype=bool)].mean())
@@ -69,26 +69,26 @@ def main():
     parser.add_argument("--preset")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    photos = partition.for_fit(data.load(arguments.data, arguments.data_dir), 0).learn
+    photos = partition.for_fit(data.load(arguments.data, arguments.data_dir), 0).train
     labels, vectors = labels_of(photos), probe_vectors(photos)
     bench = Bench(resolve(arguments.preset), photos)
 
     errors = defaultdict(lambda: defaultdict(list))
     for protocol, mask in splits(photos, arguments.repeats):
-        learn, held = halves(photos, mask)
+        train, held = halves(photos, mask)
         probe = LogisticRegression(C=100, max_iter=1000).fit(vectors[mask], labels[mask])
         errors[protocol]["probe"].append(1 - probe.score(vectors[~mask], labels[~mask]))
         for name, options in SYSTEMS.items():
-            head, _ = bench.fit(resolve(arguments.preset, **options), learn)
-            errors[protocol][name].append(1 - bench.accuracy(head, held))
+            readout, _ = bench.fit(resolve(arguments.preset, **options), train)
+            errors[protocol][name].append(1 - bench.accuracy(readout, held))
 
     print("Errors in %, and the paired difference from the first row, ± its standard error\n")
     for protocol, systems in errors.items():
         for name in [*SYSTEMS, "probe"]:
             difference = mean(np.subtract(systems[name], systems["as it is"]), digits=2)
             print(f"{protocol:18} {name:14} {100 * np.mean(systems[name]):6.2f}  {difference}")
-    head, _ = bench.fit(resolve(arguments.preset), photos)
-    print(f"\nOffsets that are not zero: {moved_share(bench, head, photos[::10]):.0%}")
+    readout, _ = bench.fit(resolve(arguments.preset), photos)
+    print(f"\nOffsets that are not zero: {moved_share(bench, readout, photos[::10]):.0%}")
 
 
 if __name__ == "__main__":

@@ -23,9 +23,9 @@ def main():
     birds, withheld = partition.for_fit(listing, 0), listing.classes[2::3]
     others = partition.for_fit(data.load(arguments.other_folder), 0).test
 
-    learn = [photo for photo in birds.learn if photo.label not in withheld]
-    bench = Bench(resolve(), learn + birds.test + others)
-    model = bench.fit(resolve(), learn)[0].model()
+    train = [photo for photo in birds.train if photo.label not in withheld]
+    bench = Bench(resolve(), train + birds.test + others)
+    model = bench.fit(resolve(), train)[0].model()
     for name, photos in {
         "known birds": [photo for photo in birds.test if photo.label not in withheld],
         "withheld birds": [photo for photo in birds.test if photo.label in withheld],

@@ -30,25 +30,25 @@ def of(examples, classes):
     return [example for example in examples if example.label in classes]
 
 
-def enrolled(settings, head, encoded, examples, rows):
+def enrolled(settings, readout, encoded, examples, rows):
     method = METHODS[settings.method]
     photos = [{name: encoded[name][row] for name in method.ENROLS_FROM} for row in rows]
-    return method.enroll(head, photos, labels_of(examples)[rows].tolist())
+    return method.enroll(readout, photos, labels_of(examples)[rows].tolist())
 
 
-def right(head, encoded, examples, among=None):
+def right(readout, encoded, examples, among=None):
     """Return whether each photo gets its own class, of `among` or of all."""
-    scores = head.scorer({name: encoded[name] for name in head.scorer.input}).numpy()
-    scores = np.where(np.isin(head.classes, among or head.classes), scores, -np.inf)
-    return np.array(head.classes)[scores.argmax(1)] == labels_of(examples)
+    scores = readout.scorer({name: encoded[name] for name in readout.scorer.input}).numpy()
+    scores = np.where(np.isin(readout.classes, among or readout.classes), scores, -np.inf)
+    return np.array(readout.classes)[scores.argmax(1)] == labels_of(examples)
 
 
 def one_photo(photos, classes, settings):
     odd, even = classes[::2], classes[1::2]
-    learn, pool, test = of(photos.learn, odd), of(photos.learn, even), of(photos.test, even)
-    bench = Bench(settings, learn + pool + test)
-    head, _ = bench.fit(settings, learn)
-    encoded_pool, encoded_test = (bench.outputs(head.encoder, part) for part in (pool, test))
+    train, pool, test = of(photos.train, odd), of(photos.train, even), of(photos.test, even)
+    bench = Bench(settings, train + pool + test)
+    readout, _ = bench.fit(settings, train)
+    encoded_pool, encoded_test = (bench.outputs(readout.encoder, part) for part in (pool, test))
     vectors, queries = (
         bench.take(part).read(range(len(part)), ["pooled"])["pooled"] for part in (pool, test)
     )
@@ -57,7 +57,7 @@ def one_photo(photos, classes, settings):
     random, ours, cosine = np.random.default_rng(0), [], []
     for _ in range(DRAWS):
         rows = draw(pool, 1, random)
-        new = enrolled(settings, head, encoded_pool, pool, rows)
+        new = enrolled(settings, readout, encoded_pool, pool, rows)
         ours.append(right(new, encoded_test, test, even).mean())
         nearest = rows[(queries @ vectors[rows].T).argmax(1)]
         cosine.append(np.mean(labels_of(pool)[nearest] == labels_of(test)))
@@ -69,17 +69,19 @@ def one_photo(photos, classes, settings):
 
 def five_photos(photos, classes):
     settings, random = resolve(), np.random.default_rng(0)
-    bench = Bench(settings, photos.learn + photos.test)
+    bench = Bench(settings, photos.train + photos.test)
     on_new, before, after = [], [], []
     for added in random.permutation(classes)[: SETS * NEW_CLASSES].reshape(SETS, -1).tolist():
-        head, _ = bench.fit(settings, of(photos.learn, set(classes) - set(added)))
-        pool, is_new = of(photos.learn, added), np.isin(labels_of(photos.test), added)
-        encoded_pool, encoded = (bench.outputs(head.encoder, part) for part in (pool, photos.test))
+        readout, _ = bench.fit(settings, of(photos.train, set(classes) - set(added)))
+        pool, is_new = of(photos.train, added), np.isin(labels_of(photos.test), added)
+        encoded_pool, encoded = (
+            bench.outputs(readout.encoder, part) for part in (pool, photos.test)
+        )
         draws = (draw(pool, NEW_PHOTOS, random) for _ in range(SET_DRAWS))
-        heads = (enrolled(settings, head, encoded_pool, pool, rows) for rows in draws)
+        heads = (enrolled(settings, readout, encoded_pool, pool, rows) for rows in draws)
         hits = np.array([right(each, encoded, photos.test) for each in heads])
         on_new.append(hits[:, is_new].mean())
-        before.append(right(head, encoded, photos.test)[~is_new].mean())
+        before.append(right(readout, encoded, photos.test)[~is_new].mean())
         after.append(hits[:, ~is_new].mean())
     cost = np.subtract(before, after)
     print(

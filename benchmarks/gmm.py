@@ -132,7 +132,7 @@ def run_our_isv(problem):
 
 def run_bob(problem):
     """Bob is slow, so it takes one EM step and one ISV iteration, once, in its own float64."""
-    from bob.learn.em import GMMMachine, ISVMachine, linear_scoring
+    from bob.train.em import GMMMachine, ISVMachine, linear_scoring
 
     labels = problem["labels"]
     problem = {name: array.astype(np.float64) for name, array in problem.items()}

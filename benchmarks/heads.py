@@ -29,7 +29,7 @@ def vectors(labels, random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("head", choices=["dense", "svm"])
-    kind, random = parser.parse_args().head, np.random.default_rng(1)
+    kind, random = parser.parse_args().readout, np.random.default_rng(1)
     labels = np.arange(PHOTOS) % CLASSES
     embeddings = Embeddings(vectors(labels, random))
     held_out = [tuple(np.split(np.arange(PHOTOS), [PHOTOS * 85 // 100]))]

@@ -50,11 +50,11 @@ def defaults(listing):
 
 def systems(listing, **view):
     photos = partition.for_fit(listing, 0)
-    bench = Bench(resolve(SYSTEMS[-1], **view), photos.learn + photos.test)
+    bench = Bench(resolve(SYSTEMS[-1], **view), photos.train + photos.test)
     for preset in SYSTEMS:
         for method in ["linear"] if preset.startswith("svm") else ["gmm", "isv"]:
-            head, settings = bench.fit(resolve(preset, method=method, **view), photos.learn)
-            top1 = bench.accuracy(head, photos.test)
+            readout, settings = bench.fit(resolve(preset, method=method, **view), photos.train)
+            top1 = bench.accuracy(readout, photos.test)
             print(f"{preset:13} {method:6} {top1:6.1%}  {kept(settings)}", flush=True)
 
 
@@ -82,12 +82,12 @@ def passes(listing):
 
 def time_a_photo(model, squares, repeats):
     """Return the seconds from pixels to class scores, in the precision of a large job."""
-    engine, head = Engine(model.backbone, MANY_PHOTOS), tf.function(model.head.model())
-    head(engine(squares))
+    engine, readout = Engine(model.backbone, MANY_PHOTOS), tf.function(model.readout.model())
+    readout(engine(squares))
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
-        head(engine(squares))["scores"].numpy()
+        readout(engine(squares))["scores"].numpy()
         times.append(time.perf_counter() - start)
     return np.median(times) / len(squares)
 

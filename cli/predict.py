@@ -101,5 +101,5 @@ def _csv(answers: Iterable["Prediction"], top: int) -> Iterator[str]:
 def _json(answers: Iterable["Prediction"], photos: int) -> Iterator[str]:
     yield "["
     for number, answer in enumerate(answers, 1):
-        yield json.dumps(asdict(answer)) + "," * (number < photos)
+        yield json.dumps(asdict(answer)) + ("," if number < photos else "")
     yield "]"

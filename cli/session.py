@@ -151,5 +151,5 @@ def describe(error: OSError) -> str:
     """Return the system's complaint as a sentence."""
     where = f"{error.filename}: " if error.filename else ""
     full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    advice = " Free some space; `keras-cooc cache list` shows what the cache holds." * full
+    advice = " Free some space; `keras-cooc cache list` shows what the cache holds." if full else ""
     return visible(f"{where}{error.strerror or error}.{advice}")

@@ -162,7 +162,7 @@ def enroll(
     photos = partition.for_enrolment(listing, model.classes, model.learned).enrol
     method = METHODS[model.record.settings.method]
     outputs = _outputs(model, photos, method.ENROLS_FROM)
-    head = method.enroll(model.head, outputs, [example.label for example in photos])
+    readout = method.enroll(model.readout, outputs, [example.label for example in photos])
     learned = model.learned | {str(example.digest) for example in photos}
     settings = model.record.settings
     if settings.method in ("cooc", "linear") and (old := settings.training.head) != "cosine":
@@ -170,7 +170,7 @@ def enroll(
         settings = replace(settings, training=replace(settings.training, head="cosine"))
     # The figures of the fit say nothing about the new classes.
     record = replace(model.record, settings=settings, figures={})
-    return Classifier(model.backbone, head, record, learned)
+    return Classifier(model.backbone, readout, record, learned)
 
 
 def _save_at_or_beside(model: Classifier, out: Path) -> Path:

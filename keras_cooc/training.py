@@ -15,8 +15,8 @@ from keras_cooc.data.partition import Partition
 from keras_cooc.distribute.devices import Devices
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.features import engine
-from keras_cooc.features.extraction import Features, shots_of
-from keras_cooc.heads.readout import Head
+from keras_cooc.features.extraction import Features, samples_of
+from keras_cooc.heads.readout import Readout
 from keras_cooc.methods import METHODS, linear
 from keras_cooc.methods.job import Job
 from keras_cooc.model.classifier import Classifier
@@ -43,33 +43,33 @@ def fit(
     method = METHODS[settings.method]
 
     parts = [
-        shots_of(photos.learn, settings.training.augment),
-        shots_of(photos.enrol),
-        shots_of(photos.test),
+        samples_of(photos.train, settings.training.augment),
+        samples_of(photos.enrol),
+        samples_of(photos.test),
     ]
-    shots = [shot for part in parts for shot in part]
+    samples = [sample for part in parts for sample in part]
     logger.info(
         "%d classes, %d photos to learn from and %d to test on; %s on %s",
-        len({example.label for example in photos.enrol or photos.learn}),
-        len(photos.learn) + len(photos.enrol),
+        len({example.label for example in photos.enrol or photos.train}),
+        len(photos.train) + len(photos.enrol),
         len(photos.test),
         settings.view.backbone,
-        engine.describe(len(shots), devices),
+        engine.describe(len(samples), devices),
     )
     extractor = method.extractor(backbone, settings)
     view = replace(settings.view, weights=None)  # the cache knows the weights by their values
     devices.require_same(
         "their options or weights", replace(settings, view=view), extractor.weights
     )
-    features = Features(extractor, shots, view.backbone, view, devices)
+    features = Features(extractor, samples, view.backbone, view, devices)
     ends = np.cumsum([len(part) for part in parts])
-    learn, enrol, test = (features.take(rows) for rows in np.split(range(len(shots)), ends[:-1]))
+    train, enrol, test = (features.take(rows) for rows in np.split(range(len(samples)), ends[:-1]))
 
-    job = Job(settings, backbone, learn, _checkpoints(learn, settings), enrol or None)
+    job = Job(settings, backbone, train, _checkpoints(train, settings), enrol or None)
     # Building the backbone drew random numbers too, and not as many for every source of weights.
     keras.utils.set_random_seed(settings.seed)
-    head = method.fit(job)
-    if head.decision.threshold is None:
+    readout = method.fit(job)
+    if readout.decision.threshold is None:
         photos.note(
             "Too few photos could be held out to calibrate the model: its probabilities are rough, "
             'and it never says "not sure".'
@@ -78,11 +78,11 @@ def fit(
     record = Record(job.settings, photos.name, backbone.source, history=job.history)
     evaluation = None
     if photos.test:
-        evaluation = _evaluate(head, test, photos)
+        evaluation = _evaluate(readout, test, photos)
         baseline = evaluation if method is linear else _evaluate(linear.fit(job), test, photos)
         record.figures = {**evaluation.figures(), "linear_top1": baseline.top1}
-    learned = [str(example.digest) for example in photos.learn + photos.enrol]
-    model = Classifier(_pruned(extractor, head), head, record, learned)
+    learned = [str(example.digest) for example in photos.train + photos.enrol]
+    model = Classifier(_pruned(extractor, readout), readout, record, learned)
     if devices.is_chief:
         save(model, evaluation)
         shutil.rmtree(job.checkpoints, ignore_errors=True)
@@ -91,25 +91,25 @@ def fit(
 
 def _checkpoints(features: Features, settings: Settings) -> Path:
     rows = [
-        (shot.key, shot.example.label, shot.example.split, shot.example.group)
-        for shot in features.shots
+        (sample.key, sample.example.label, sample.example.split, sample.example.group)
+        for sample in features.samples
     ]
     name = hashlib.sha256(ascii((features.cache.folder.name, settings, rows)).encode()).hexdigest()
     return cache_folder() / "checkpoints" / name[:16]
 
 
-def _pruned(extractor: keras.Model, head: Head) -> keras.Model:
+def _pruned(extractor: keras.Model, readout: Readout) -> keras.Model:
     """Return the extractor without the features that only training needed, or their layers."""
-    outputs = {n: x for n, x in extractor.output.items() if n in {*head.encoder.input, "window"}}
+    outputs = {n: x for n, x in extractor.output.items() if n in {*readout.encoder.input, "window"}}
     return keras.Model(extractor.input, outputs, name="backbone")
 
 
-def _evaluate(head: Head, test: Features, photos: Partition) -> Evaluation:
-    model = head.model()
+def _evaluate(readout: Readout, test: Features, photos: Partition) -> Evaluation:
+    model = readout.model()
     answers = keras.Model(model.input, [model.output["probabilities"], model.output["doubtful"]])
     probabilities, doubtful = map(
         np.concatenate, zip(*test.through(answers, "Testing"), strict=True)
     )
     return Evaluation(
-        head.classes, photos.test, probabilities, doubtful > 0, photos.unreadable, photos.notes
+        readout.classes, photos.test, probabilities, doubtful > 0, photos.unreadable, photos.notes
     )

@@ -34,7 +34,7 @@ def test_test_photos_play_no_part_in_the_fit(tiny_model, tiny_photos, tiny_optio
     for photo in sorted(folder.glob("test/*/*"))[1:]:
         photo.unlink()
     one, other = keras_cooc.fit(folder, **tiny_options), keras_cooc.load(tiny_model)
-    assert one.head.decision.threshold == other.head.decision.threshold
+    assert one.readout.decision.threshold == other.readout.decision.threshold
     for ours, theirs in zip(one.model.weights, other.model.weights, strict=True):
         np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
 

@@ -24,15 +24,15 @@ class Partition:
 
     Attributes:
         name: The data set's.
-        learn: For training, validation and calibration.
-        enrol: For the final classes, under a protocol that keeps those apart from `learn`.
+        train: For training, validation and calibration.
+        enrol: For the final classes, under a protocol that keeps those apart from `train`.
         test: For the figures alone.
         unreadable: A sentence for each photo that cannot be read.
         notes: What else the user should know.
     """
 
     name: str
-    learn: list[Example] = field(default_factory=list)
+    train: list[Example] = field(default_factory=list)
     enrol: list[Example] = field(default_factory=list)
     test: list[Example] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
@@ -72,12 +72,12 @@ def for_fit(listing: Listing, seed: int, devices: Devices = ALONE) -> Partition:
     partition, listing = _survey(listing, devices)
     scored = _scored_split(listing)
     partition.enrol = list(listing.split("enrol"))
-    partition.learn = [e for e in listing.examples if e.split not in ("enrol", scored)]
-    if not partition.learn:
+    partition.train = [e for e in listing.examples if e.split not in ("enrol", scored)]
+    if not partition.train:
         raise DataError(f"{listing.name} has only {scored} photos, and none to train on.")
-    if all(example.split == "val" for example in partition.learn):
-        partition.learn = [replace(example, split="train") for example in partition.learn]
-    if len(classes := {e.label for e in partition.learn}) < 2:
+    if all(example.split == "val" for example in partition.train):
+        partition.train = [replace(example, split="train") for example in partition.train]
+    if len(classes := {e.label for e in partition.train}) < 2:
         raise DataError(
             f"{listing.name} has training photos of one class only ({classes.pop()}). Telling "
             "classes apart takes at least two, each in a folder or under a label of its own."
@@ -85,10 +85,10 @@ def for_fit(listing: Listing, seed: int, devices: Devices = ALONE) -> Partition:
     if listing.split(scored):
         partition.test = list(listing.split(scored))
     else:
-        partition.learn, partition.test = map(
-            list, data.hold_out(partition.learn, TEST_SHARE, seed)
+        partition.train, partition.test = map(
+            list, data.hold_out(partition.train, TEST_SHARE, seed)
         )
-    partition.keep_tests_of({e.label for e in partition.enrol or partition.learn})
+    partition.keep_tests_of({e.label for e in partition.enrol or partition.train})
     return partition
 
 

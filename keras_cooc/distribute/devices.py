@@ -78,7 +78,7 @@ class Devices:
         for device in self.local:
             with tf.device(device):
                 copies.append([tf.identity(tensor) for tensor in tensors])
-        return self._deal(copies)
+        return self._scatter(copies)
 
     def run(self, function: Callable[..., T], batch: Any, *arguments: Any) -> Sequence[T]:
         """In a graph, call `function` on each local device, with an equal part of `batch`."""
@@ -88,7 +88,7 @@ class Devices:
         with tf.device(host.to_string()):
             splits = [tf.split(tensor, len(self.local)) for tensor in tf.nest.flatten(batch)]
         parts = [tf.nest.pack_sequence_as(batch, part) for part in zip(*splits, strict=True)]
-        results = self._strategy.run(function, (self._deal(parts), *arguments))
+        results = self._strategy.run(function, (self._scatter(parts), *arguments))
         return self._strategy.experimental_local_results(results)
 
     def total(self, tensors: T) -> T:
@@ -152,9 +152,9 @@ class Devices:
                 )
 
     def _join(self, parts: list[tf.Tensor]) -> tf.Tensor:
-        return self._strategy.gather(self._deal(parts), axis=0)
+        return self._strategy.gather(self._scatter(parts), axis=0)
 
-    def _deal(self, parts: Sequence[Any]) -> Any:
+    def _scatter(self, parts: Sequence[Any]) -> Any:
         return self._each(lambda context: parts[context.replica_id_in_sync_group % len(parts)])
 
     def _each(self, function: Callable[[Any], Any]) -> Any:

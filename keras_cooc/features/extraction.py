@@ -40,7 +40,7 @@ def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
 
 
 @dataclass(frozen=True)
-class Shot:
+class Sample:
     """A photo as it is, or its mirror image: the one augmentation that a cache can hold whole."""
 
     example: Example
@@ -48,24 +48,27 @@ class Shot:
 
     @property
     def key(self) -> str:
-        return f"{self.example.digest}{'-mirrored' * self.mirrored}"
+        return f"{self.example.digest}-mirrored" if self.mirrored else str(self.example.digest)
 
     def load(self, side: int) -> np.ndarray:
         square = pixels.load(self.example, side)
         return square[:, ::-1] if self.mirrored else square
 
 
-def shots_of(examples: Sequence[Example], augment: bool = False) -> list[Shot]:
+def samples_of(examples: Sequence[Example], augment: bool = False) -> list[Sample]:
     """Return each photo as it is, and then, with `augment`, each one's mirror image."""
-    return [Shot(each, mirrored) for mirrored in (False, True)[: 1 + augment] for each in examples]
+    samples = [Sample(example) for example in examples]
+    if augment:
+        samples += [Sample(example, mirrored=True) for example in examples]
+    return samples
 
 
 class Features:
-    """The features of `shots`, which are in the cache as far as its budget allows.
+    """The features of `samples`, which are in the cache as far as its budget allows.
 
     Args:
         backbone: A model from pixels to a dict of features.
-        shots: The photos, with their digests.
+        samples: The photos, with their digests.
         name: Begins the name of the cache's folder.
         details: Whatever changes the features and shows in neither weights nor shapes.
         devices: Each worker runs the backbone on its share of the photos, and caches all.
@@ -74,23 +77,23 @@ class Features:
     def __init__(
         self,
         backbone: keras.Model,
-        shots: Sequence[Shot],
+        samples: Sequence[Sample],
         name: str,
         details: object = None,
         devices: Devices = ALONE,
     ) -> None:
-        self.shots, self.devices = list(shots), devices
+        self.samples, self.devices = list(samples), devices
         self.shapes = {name: tuple(x.shape[1:]) for name, x in backbone.output.items()}
-        self.engine = Engine(backbone, len(self.shots), devices)
+        self.engine = Engine(backbone, len(self.samples), devices)
         self.cache = FeatureCache(f"{name}-{fingerprint(backbone, details)}")
         self._fill()
 
     def __len__(self) -> int:
-        return len(self.shots)
+        return len(self.samples)
 
     @property
     def examples(self) -> list[Example]:
-        return [shot.example for shot in self.shots]
+        return [sample.example for sample in self.samples]
 
     @property
     def classes(self) -> list[str]:
@@ -103,19 +106,19 @@ class Features:
         return np.array([index[example.label] for example in self.examples])
 
     def take(self, rows: Iterable[int]) -> "Features":
-        """Return the features of some of the shots."""
+        """Return the features of some of the samples."""
         part = copy.copy(self)
-        part.shots = [self.shots[row] for row in rows]
+        part.samples = [self.samples[row] for row in rows]
         return part
 
     def read(self, rows: Iterable[int], names: Iterable[str]) -> Arrays:
         """Return the named features of some rows, each a float32 array (rows, ...)."""
-        halves = self._halves([self.shots[row] for row in rows], list(names))
+        halves = self._halves([self.samples[row] for row in rows], list(names))
         with tf.device("CPU"):  # ten times as fast as NumPy's cast
             return {name: tf.cast(half, tf.float32).numpy() for name, half in halves.items()}
 
     def batches(self, names: Iterable[str], size: int = 16) -> Iterator[Arrays]:
-        """Yield the named features of all shots in order, reading ahead."""
+        """Yield the named features of all samples in order, reading ahead."""
         names = list(names)
         rows = batched(range(len(self)), size)
         return map_ahead(lambda some: self.read(some, names), rows, threads=1)
@@ -128,14 +131,14 @@ class Features:
                 advance(len(next(iter(batch.values()))))
                 yield outputs
 
-    def _halves(self, shots: list[Shot], names: list[str]) -> Arrays:
-        found = {shot.key: self.cache.get(shot.key, names) for shot in shots}
+    def _halves(self, samples: list[Sample], names: list[str]) -> Arrays:
+        found = {sample.key: self.cache.get(sample.key, names) for sample in samples}
         known = {key: features for key, features in found.items() if features is not None}
-        known |= self._compute([shot for shot in shots if shot.key not in known])
-        return {name: np.stack([known[shot.key][name] for shot in shots]) for name in names}
+        known |= self._compute([sample for sample in samples if sample.key not in known])
+        return {name: np.stack([known[sample.key][name] for sample in samples]) for name in names}
 
     def _fill(self) -> None:
-        missing = list({s.key: s for s in self.shots if s.key not in self.cache}.values())
+        missing = list({s.key: s for s in self.samples if s.key not in self.cache}.values())
         each = 2 * sum(map(math.prod, self.shapes.values()))
         fitting = self.cache.reserve(each * len(missing)) // each
         if fitting < len(missing):
@@ -147,19 +150,24 @@ class Features:
                 BUDGET_VARIABLE,
             )
         if self.devices.workers > 1:
-            self._pool({shot.key for shot in missing}, each)
+            self._pool({sample.key for sample in missing}, each)
         elif fitting:
             with progress("Running the backbone", fitting) as advance:
                 for _ in self._compute(missing[:fitting]):
                     advance(1)
 
     def _pool(self, missing: set[str], photo_bytes: int) -> None:
-        """Have each shot that any worker lacks sent round by its owner, who may have it cached."""
-        devices, shots = self.devices, list({shot.key: shot for shot in self.shots}.values())
-        lacks = devices.exchange({"lacks": np.array([shot.key in missing for shot in shots])})
-        shares: list[list[Shot]] = [[] for _ in range(devices.workers)]
-        for shot in itertools.compress(shots, np.any([each["lacks"] for each in lacks], axis=0)):
-            shares[devices.owner(shot.example.name)].append(shot)
+        """Have each sample that a worker lacks sent round by its owner, who may have it cached."""
+        devices, samples = (
+            self.devices,
+            list({sample.key: sample for sample in self.samples}.values()),
+        )
+        lacks = devices.exchange({"lacks": np.array([sample.key in missing for sample in samples])})
+        shares: list[list[Sample]] = [[] for _ in range(devices.workers)]
+        for sample in itertools.compress(
+            samples, np.any([each["lacks"] for each in lacks], axis=0)
+        ):
+            shares[devices.owner(sample.example.name)].append(sample)
         if not any(shares):
             return
 
@@ -167,26 +175,26 @@ class Features:
         size = int(batches) * self.engine.batch
         rounds = list(itertools.zip_longest(*(batched(s, size) for s in shares), fillvalue=[]))
 
-        def pack(parcels: Sequence[list[Shot]]) -> Arrays:
+        def pack(parcels: Sequence[list[Sample]]) -> Arrays:
             mine = parcels[devices.worker]
             return self._halves(mine, list(self.shapes)) if mine else {}
 
         with progress("Running the backbone", sum(map(len, shares))) as advance:
             for parcels, packed in zip(rounds, map_ahead(pack, rounds, threads=1), strict=True):
                 for parcel, halves in zip(parcels, devices.exchange(packed), strict=True):
-                    for row, shot in enumerate(parcel):
-                        if shot.key not in self.cache:
-                            self.cache.put(shot.key, {n: half[row] for n, half in halves.items()})
+                    for row, sample in enumerate(parcel):
+                        if sample.key not in self.cache:
+                            self.cache.put(sample.key, {n: half[row] for n, half in halves.items()})
                     advance(len(parcel))
 
-    def _compute(self, shots: list[Shot]) -> Iterator[tuple[str, Arrays]]:
+    def _compute(self, samples: list[Sample]) -> Iterator[tuple[str, Arrays]]:
         side = self.engine.backbone.input.shape[1]
-        squares = map_ahead(lambda shot: shot.load(side), shots)
-        batches = batched(zip(shots, squares, strict=True), self.engine.batch)
+        squares = map_ahead(lambda sample: sample.load(side), samples)
+        batches = batched(zip(samples, squares, strict=True), self.engine.batch)
         for batch in map_ahead(self._store, batches, threads=2):
             yield from batch
 
-    def _store(self, batch: list[tuple[Shot, np.ndarray]]) -> list[tuple[str, Arrays]]:
+    def _store(self, batch: list[tuple[Sample, np.ndarray]]) -> list[tuple[str, Arrays]]:
         features = self.engine(np.stack([square for _, square in batch]))
         with tf.device("CPU"):
             halves = {
@@ -194,8 +202,8 @@ class Features:
                 for name, value in features.items()
             }
         photos = [
-            (shot.key, {name: half[row] for name, half in halves.items()})
-            for row, (shot, _) in enumerate(batch)
+            (sample.key, {name: half[row] for name, half in halves.items()})
+            for row, (sample, _) in enumerate(batch)
         ]
         for key, photo in photos:
             self.cache.put(key, photo)

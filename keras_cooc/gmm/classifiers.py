@@ -52,7 +52,7 @@ class _OffsetClassifier(ClassifierMixin, BaseEstimator, ABC):
         self.classes_, self.count_classes_ = labels[:0], np.zeros(0, np.int32)
         self.offsets_ = np.zeros((0, *self.means_.shape), self.means_.dtype)
         self.counts_ = np.zeros((0, len(self.means_)), self.means_.dtype)
-        self._learn(self._statistics(X), labels)
+        self._train(self._statistics(X), labels)
         return self
 
     def enroll(self, X: Any, y: ArrayLike) -> Self:
@@ -151,7 +151,7 @@ class _OffsetClassifier(ClassifierMixin, BaseEstimator, ABC):
         self.classes_ = classes
 
     @abstractmethod
-    def _learn(self, batches: Iterable[Statistics], y: np.ndarray) -> None:
+    def _train(self, batches: Iterable[Statistics], y: np.ndarray) -> None:
         """Learn whatever comes after the background model, and enrol."""
 
     @abstractmethod
@@ -197,7 +197,7 @@ class MAPClassifier(_OffsetClassifier):
         self.normalize = normalize
         self.random_state = random_state
 
-    def _learn(self, batches: Iterable[Statistics], y: np.ndarray) -> None:
+    def _train(self, batches: Iterable[Statistics], y: np.ndarray) -> None:
         self._enroll(batches, y)
 
     def _subspace(self) -> None:
@@ -254,7 +254,7 @@ class ISVClassifier(_OffsetClassifier):
             return self.rank
         return _DEFAULT_RANK if self.subspace_init is None else np.shape(self.subspace_init)[-1]
 
-    def _learn(self, batches: Iterable[Statistics], y: np.ndarray) -> None:
+    def _train(self, batches: Iterable[Statistics], y: np.ndarray) -> None:
         deviations = np.sqrt(self.variances_).reshape(-1, 1)
         shape = (len(deviations), self._rank())
         start = check_start("subspace_init", self.subspace_init, shape)

@@ -60,12 +60,12 @@ def expect(mixture: Mixture, source: Any, dtype: np.dtype) -> Expectation:
     share = streams.arrays(source, replicas[0] // len(replicas), workers)
     chunks = streams.chunks(share, dim, dtype)
     totals = (
-        _deal(strategy, [np.zeros((components, 1 + 2 * dim))] * len(replicas)),
-        _deal(strategy, [np.zeros(())] * len(replicas)),
+        _scatter(strategy, [np.zeros((components, 1 + 2 * dim))] * len(replicas)),
+        _scatter(strategy, [np.zeros(())] * len(replicas)),
     )
-    while hand := list(islice(chunks, len(replicas))):
-        hand += [hand[0][:0]] * (len(replicas) - len(hand))
-        totals = strategy.run(_accumulate, (totals, form, _deal(strategy, hand)))
+    while parts := list(islice(chunks, len(replicas))):
+        parts += [parts[0][:0]] * (len(replicas) - len(parts))
+        totals = strategy.run(_accumulate, (totals, form, _scatter(strategy, parts)))
     sums, log_likelihood = (strategy.reduce("sum", total, axis=None).numpy() for total in totals)
 
     streams.check_range(sums)
@@ -153,7 +153,7 @@ def agree(mixture: Mixture) -> Mixture:
 
     def broadcast(array: np.ndarray) -> np.ndarray:
         parts = [array * (replica == 0) for replica in _local_replicas(strategy)]
-        return strategy.reduce("sum", _deal(strategy, parts), axis=None).numpy()
+        return strategy.reduce("sum", _scatter(strategy, parts), axis=None).numpy()
 
     return Mixture(*map(broadcast, mixture))
 
@@ -166,7 +166,7 @@ def _local_replicas(strategy: tf.distribute.Strategy) -> list[int]:
     return [int(number) for number in strategy.experimental_local_results(numbers)]
 
 
-def _deal(strategy: tf.distribute.Strategy, arrays: list[np.ndarray]) -> Any:
+def _scatter(strategy: tf.distribute.Strategy, arrays: list[np.ndarray]) -> Any:
     """Hand one array to each replica in this process."""
     return strategy.experimental_distribute_values_from_function(
         lambda context: tf.constant(arrays[context.replica_id_in_sync_group % len(arrays)])

@@ -1,7 +1,8 @@
-"""The cosine head: whiten what varies within a class, then compare with each class's mean.
+"""The cosine head: within-class covariance normalisation (WCCN), then the nearest class mean.
 
-It is a linear classifier with a closed form. It makes fewer errors than logistic regression on
-tens of photos a class, and a new class needs only its mean.
+It whitens what varies within a class, and takes the cosine with each class's mean. It has a closed
+form, makes fewer errors than logistic regression on tens of photos a class, and a new class needs
+only its mean.
 """
 
 import keras
@@ -13,7 +14,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.heads import calibration
-from keras_cooc.heads.readout import Head, named_inputs
+from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import CosineScores, Decision
 from keras_cooc.methods.job import HeldOut, scored
 
@@ -32,7 +33,7 @@ def fit(
     labels: np.ndarray,
     held_out: HeldOut,
     seed: int,
-) -> Head:
+) -> Readout:
     """Fit the head on all rows; `held_out` chooses its shrinkage and calibrates it."""
     basis = _leading_directions(embeddings, seed)
     reduced = np.concatenate([chunk @ basis for _, chunk in embeddings.chunks()])
@@ -41,7 +42,7 @@ def fit(
     held_labels = scored(labels, held_out)
     choice = len(SHRINKAGES) // 2
     if held_out:
-        trials = [_trial(reduced, labels, learn, score) for learn, score in held_out]
+        trials = [_trial(reduced, labels, train, score) for train, score in held_out]
         held = np.concatenate(trials, axis=1)
         choice = int(np.argmin([calibration.temperature(each, held_labels)[1] for each in held]))
 
@@ -65,28 +66,30 @@ def fit(
     # Another head may take this one's place until `enroll`, which then needs its calibration.
     threshold = np.nan if decision.threshold is None else decision.threshold
     statistics["decision"] = np.array([decision.scale, threshold, *decision.typical])
-    return Head(classes, encoder, scorer, decision, statistics)
+    return Readout(classes, encoder, scorer, decision, statistics)
 
 
-def enroll(head: Head, embeddings: np.ndarray, names: list[str], keep: bool = True) -> Head:
+def enroll(
+    readout: Readout, embeddings: np.ndarray, names: list[str], keep: bool = True
+) -> Readout:
     """Add photos to the classes that they name, new or not. Without `keep`, drop all others."""
-    old = head.statistics
-    classes = sorted({*names, *(head.classes if keep else [])})
+    old = readout.statistics
+    classes = sorted({*names, *(readout.classes if keep else [])})
     index = {name: at for at, name in enumerate(classes)}
     labels = np.array([index[name] for name in names])
     sums = _class_sums(embeddings, labels, len(classes))
     counts = np.bincount(labels, minlength=len(classes)).astype(np.float32)
     if keep:
-        rows = [index[name] for name in head.classes]
+        rows = [index[name] for name in readout.classes]
         sums[rows] += old["sums"]
         counts[rows] += old["counts"]
 
     scale, threshold, *typical = old["decision"].tolist()
     before = Decision(scale, typical, None if np.isnan(threshold) else threshold)
-    decision = calibration.extend(before, head.classes, classes)
+    decision = calibration.extend(before, readout.classes, classes)
     calibrated = np.array([scale, threshold, *decision.typical])
     statistics = {**old, "sums": sums, "counts": counts, "decision": calibrated}
-    return Head(classes, head.encoder, _scorer(statistics), decision, statistics)
+    return Readout(classes, readout.encoder, _scorer(statistics), decision, statistics)
 
 
 def _scorer(statistics: Arrays) -> keras.Model:
@@ -142,11 +145,11 @@ def _leading_directions(embeddings: Embeddings, seed: int) -> np.ndarray:
 
 
 def _trial(
-    rows: np.ndarray, labels: np.ndarray, learn: np.ndarray, score: np.ndarray
+    rows: np.ndarray, labels: np.ndarray, train: np.ndarray, score: np.ndarray
 ) -> np.ndarray:
-    """Return the scores (shrinkages, scored rows, classes) of heads fitted on `learn`."""
-    present, known = np.unique(labels[learn], return_inverse=True)
-    means, shares, axes = _within_classes(rows[learn], known, len(present))
+    """Return the scores (shrinkages, scored rows, classes) of heads fitted on `train`."""
+    present, known = np.unique(labels[train], return_inverse=True)
+    means, shares, axes = _within_classes(rows[train], known, len(present))
     centre = means.mean(0)
     photos, means = (rows[score] - centre) @ axes, (means - centre) @ axes
     scores = np.full((len(SHRINKAGES), len(score), labels.max() + 1), _ABSENT, np.float32)

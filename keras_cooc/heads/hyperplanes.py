@@ -41,8 +41,8 @@ def fit(
 
     classes = labels.max() + 1
     held = [np.zeros((0, classes), np.float32)]
-    for learn, score in held_out:
-        kernel, bias = _solve(kind, points[learn], labels[learn], classes, seed)
+    for train, score in held_out:
+        kernel, bias = _solve(kind, points[train], labels[train], classes, seed)
         held.append(points[score] @ kernel + bias)
     held_labels = scored(labels, held_out)
 

@@ -11,8 +11,8 @@ from keras_cooc.layers import CoOccurrenceBlock, Decision
 
 
 @dataclass(frozen=True)
-class Head:
-    """What a method learns: all that follows the backbone.
+class Readout:
+    """What a method trains: the encoder, the head's scorer and the decision.
 
     Attributes:
         classes: The names of the scores' columns.

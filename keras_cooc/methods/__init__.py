@@ -7,7 +7,7 @@ import keras
 
 from keras_cooc.backbones import Backbone
 from keras_cooc.distribute.devices import Arrays
-from keras_cooc.heads.readout import Head
+from keras_cooc.heads.readout import Readout
 from keras_cooc.methods import cooccurrence, linear, patches
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import Settings
@@ -23,10 +23,10 @@ class Method(Protocol):
     def extractor(self, backbone: Backbone, settings: Settings) -> keras.Model:
         """Return the model from pixels to the features to cache, `pooled` among them."""
 
-    def fit(self, job: Job) -> Head:
+    def fit(self, job: Job) -> Readout:
         """Learn from the cached features."""
 
-    def enroll(self, head: Head, photos: Iterable[Arrays], names: list[str]) -> Head:
+    def enroll(self, readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
         """Return a head in which each photo has joined the class that it names."""
 
 

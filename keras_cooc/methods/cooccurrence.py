@@ -5,9 +5,10 @@ import math
 import keras
 
 from keras_cooc.backbones import Backbone, map_names
-from keras_cooc.heads.readout import Head, named_inputs
+from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock
-from keras_cooc.methods import initialisation, last_layer, stages
+from keras_cooc.methods import last_layer, stages
+from keras_cooc.methods.initialisation import initialise
 from keras_cooc.methods.job import Job
 from keras_cooc.methods.last_layer import ENROLS_FROM, enroll
 from keras_cooc.settings import Blocks, Settings
@@ -21,17 +22,21 @@ def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     return backbone.model([*backbone.top.output, *below])
 
 
-def fit(job: Job) -> Head:
-    """Start the blocks, run the stages that the settings ask for, and fit the head."""
+def fit(job: Job) -> Readout:
+    """Initialise the blocks, run the stages that the settings ask for, and fit the head."""
     options, training = job.settings.blocks, job.settings.training
     shapes = job.features.shapes
-    names = [*map_names(shapes), *({"gate"} & shapes.keys()), *["pooled"] * options.join]
+    names = map_names(shapes)
+    if "gate" in shapes:
+        names.append("gate")
+    if options.join:
+        names.append("pooled")
     blocks = {name: _block(name, options) for name in map_names(shapes)}
 
     inputs = named_inputs({name: shapes[name] for name in names})
     encoder = _encoder(inputs, inputs, blocks, options)
     for name, block in blocks.items():
-        initialisation.start(block, job.features, name, job.settings)
+        initialise(block, job.features, name, job.settings)
 
     supervised = bool(training.epochs or training.tune_epochs)
     if supervised:

@@ -19,7 +19,7 @@ _PHOTOS = 400
 _CELLS = 16_000
 
 
-def start(block: CoOccurrenceBlock, features: Features, name: str, settings: Settings) -> None:
+def initialise(block: CoOccurrenceBlock, features: Features, name: str, settings: Settings) -> None:
     """Set `block`'s convolution from the maps called `name`, as `settings.blocks.start` says."""
     options = settings.blocks
     if options.start == "he":
@@ -30,7 +30,10 @@ def start(block: CoOccurrenceBlock, features: Features, name: str, settings: Set
         kernel, threshold = _parts(cells - mean, options.filters, settings.seed), PART_THRESHOLD
     else:
         kernel, threshold = _principal(cells - mean, options.filters, options.relu), 0.0
-    block.convolution.set_weights([kernel[None, None], -mean @ kernel - threshold * options.relu])
+    bias = -mean @ kernel
+    if options.relu:
+        bias -= threshold
+    block.convolution.set_weights([kernel[None, None], bias])
 
 
 def _parts(cells: np.ndarray, filters: int, seed: int) -> np.ndarray:

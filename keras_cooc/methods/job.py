@@ -69,9 +69,9 @@ class Job:
         else:
             masks = [self.validation]
         labels = self.features.labels
-        plain = np.array([not shot.mirrored for shot in self.features.shots])
+        plain = np.array([not sample.mirrored for sample in self.features.samples])
         pairs = [
             (np.flatnonzero(~held), np.flatnonzero(held & plain & np.isin(labels, labels[~held])))
             for held in masks
         ]
-        return [(learn, score) for learn, score in pairs if len(score) and np.ptp(labels[learn])]
+        return [(train, score) for train, score in pairs if len(score) and np.ptp(labels[train])]

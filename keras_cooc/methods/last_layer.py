@@ -10,14 +10,14 @@ from keras_cooc.distribute.devices import Arrays
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.features.extraction import Features
 from keras_cooc.heads import cosine, hyperplanes
-from keras_cooc.heads.readout import Head
+from keras_cooc.heads.readout import Readout
 from keras_cooc.methods.job import Job
 
 # The outputs of a classifier that `enroll` needs for each new photo.
 ENROLS_FROM = ("embedding",)
 
 
-def fit(encoder: keras.Model, job: Job, supervised: bool = False) -> Head:
+def fit(encoder: keras.Model, job: Job, supervised: bool = False) -> Readout:
     """Fit the head on the training and validation photos together.
 
     Args:
@@ -29,21 +29,21 @@ def fit(encoder: keras.Model, job: Job, supervised: bool = False) -> Head:
     kind, seed = job.settings.training.head, job.settings.seed
     features, embeddings = job.features, _embed(encoder, job.features)
     held_out = job.held_out(cross_validate=not supervised)
-    head = cosine.fit(encoder, embeddings, features.classes, features.labels, held_out, seed)
+    readout = cosine.fit(encoder, embeddings, features.classes, features.labels, held_out, seed)
 
     if job.enrolment is not None:
         features, embeddings, held_out = job.enrolment, _embed(encoder, job.enrolment), []
         names = [example.label for example in features.examples]
-        head = cosine.enroll(head, embeddings.read(), names, keep=False)
+        readout = cosine.enroll(readout, embeddings.read(), names, keep=False)
     if kind == "cosine":
-        return head
+        return readout
     scorer, decision = hyperplanes.fit(kind, embeddings, features.labels, held_out, seed)
-    return replace(head, scorer=scorer, decision=decision)
+    return replace(readout, scorer=scorer, decision=decision)
 
 
-def enroll(head: Head, photos: Iterable[Arrays], names: list[str]) -> Head:
+def enroll(readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
     """Add photos to the classes that they name. The result has a cosine head, whatever it had."""
-    return cosine.enroll(head, np.stack([photo["embedding"] for photo in photos]), names)
+    return cosine.enroll(readout, np.stack([photo["embedding"] for photo in photos]), names)
 
 
 def _embed(encoder: keras.Model, features: Features) -> Embeddings:

@@ -4,7 +4,7 @@ import keras
 
 from keras_cooc.backbones import Backbone
 from keras_cooc.heads.affine import dense
-from keras_cooc.heads.readout import Head, named_inputs
+from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.methods import fc6, last_layer, ldcnn
 from keras_cooc.methods.job import Job
 from keras_cooc.methods.last_layer import ENROLS_FROM, enroll
@@ -20,7 +20,7 @@ def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     return backbone.model()
 
 
-def fit(job: Job) -> Head:
+def fit(job: Job) -> Readout:
     """Fit the head on the global vector, or on its LDCNN, at unit length."""
     # As another method's baseline, this is always the plain vector.
     retrained = job.settings.method == "linear" and job.settings.patches.ldcnn

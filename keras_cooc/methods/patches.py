@@ -14,7 +14,7 @@ from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.features.extraction import Features
 from keras_cooc.gmm import UBM, ISVClassifier, MAPClassifier
 from keras_cooc.heads import calibration
-from keras_cooc.heads.readout import Head, named_inputs
+from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import Decision, LinearScores, Supervector
 from keras_cooc.methods import descriptors, ldcnn
 from keras_cooc.methods.descriptors import extractor
@@ -103,7 +103,7 @@ class _Trial:
         )
 
 
-def fit(job: Job) -> Head:
+def fit(job: Job) -> Readout:
     """Keep the settings that do best on held-out photos, and fit them on all."""
     best = min(_trials(job), key=_Trial.loss)
     job.settings = replace(job.settings, patches=best.options)
@@ -119,19 +119,19 @@ def fit(job: Job) -> Head:
         decision = calibration.extend(decision, classes, job.enrolment.classes)
         classes = job.enrolment.classes
     state = estimator.get_state()
-    return _head(classes, _encoder(best.describer, state), decision, state)
+    return _readout(classes, _encoder(best.describer, state), decision, state)
 
 
-def enroll(head: Head, photos: Iterable[Arrays], names: list[str]) -> Head:
+def enroll(readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
     """Add photos to the classes that they name. The mixture and the subspace stay as they are."""
-    classes = sorted({*head.classes, *names})
+    classes = sorted({*readout.classes, *names})
     index = {name: at for at, name in enumerate(classes)}
-    kind = ISVClassifier if "subspace" in head.statistics else MAPClassifier
-    known = np.array([index[name] for name in head.classes])
-    estimator = kind.from_state({**head.statistics, "classes": known})
+    kind = ISVClassifier if "subspace" in readout.statistics else MAPClassifier
+    known = np.array([index[name] for name in readout.classes])
+    estimator = kind.from_state({**readout.statistics, "classes": known})
     estimator.enroll([photo["descriptors"] for photo in photos], [index[name] for name in names])
-    decision = calibration.extend(head.decision, head.classes, classes)
-    return _head(classes, head.encoder, decision, estimator.get_state())
+    decision = calibration.extend(readout.decision, readout.classes, classes)
+    return _readout(classes, readout.encoder, decision, estimator.get_state())
 
 
 def _trials(job: Job) -> Iterator[_Trial]:
@@ -152,8 +152,8 @@ def _trials(job: Job) -> Iterator[_Trial]:
             for rank in options.rank if job.settings.method == "isv" else options.rank[:1]:
                 estimator = _estimator(job, ubm, rank)
                 held = [np.zeros((0, classes), np.float32)]
-                for learn, score in held_out:
-                    fitted = clone(estimator).fit(photos.take(learn), labels[learn])
+                for train, score in held_out:
+                    fitted = clone(estimator).fit(photos.take(train), labels[train])
                     held.append(_scores(fitted, photos.take(score), classes))
                 tried = replace(options, patch_size=(size,), components=(components,), rank=(rank,))
                 trial = _Trial(tried, describer, photos, estimator, np.concatenate(held), truth)
@@ -202,9 +202,11 @@ def _encoder(describer: keras.Model, state: Arrays) -> keras.Model:
     return keras.Model(describer.input, outputs, name="encoder")
 
 
-def _head(classes: list[str], encoder: keras.Model, decision: Decision, state: Arrays) -> Head:
+def _readout(
+    classes: list[str], encoder: keras.Model, decision: Decision, state: Arrays
+) -> Readout:
     layer = LinearScores(len(classes), bool(state["normalize"]))
     inputs = named_inputs({"supervector": state["means"].shape})
     scorer = keras.Model(inputs, layer(inputs["supervector"]), name="scorer")
     layer.set_weights([state["offsets"]])
-    return Head(classes, encoder, scorer, decision, state)
+    return Readout(classes, encoder, scorer, decision, state)

@@ -57,8 +57,10 @@ class Trainer:
             raise DataError("Training by epochs needs a class with two photos that are not alike.")
         self.features, self.settings, self.checkpoints = features, settings, checkpoints
         self.labels, self.devices = features.labels, features.devices
-        self.learn = np.flatnonzero(~validation)
-        self.check = np.flatnonzero(validation & [not shot.mirrored for shot in features.shots])
+        self.train_rows = np.flatnonzero(~validation)
+        self.validation_rows = np.flatnonzero(
+            validation & [not sample.mirrored for sample in features.samples]
+        )
         self.dense: keras.Sequential | None = None
 
     def run(
@@ -75,7 +77,7 @@ class Trainer:
         devices.follow_chief(encoder.trainable_variables)
         self.dense = self.dense or self._dense(encoder)
         model = keras.Model(encoder.input, self.dense(encoder.output["embedding"]))
-        steps = math.ceil(len(self.learn) / self.settings.training.batch_size)
+        steps = math.ceil(len(self.train_rows) / self.settings.training.batch_size)
         rate = keras.optimizers.schedules.CosineDecay(
             self.settings.training.learning_rate, epochs * steps
         )
@@ -107,7 +109,7 @@ class Trainer:
         The two change nothing that the layer can express. But unit vectors of non-negative values
         all point much the same way, and without them SGD needs the paper's 200 epochs.
         """
-        rows = np.random.default_rng(self.settings.seed).permutation(self.learn)[:128]
+        rows = np.random.default_rng(self.settings.seed).permutation(self.train_rows)[:128]
         batches = self.features.take(rows).through(encoder, "Starting the dense layer")
         sample = np.concatenate([batch["embedding"] for batch in batches])
         variance = (sample.var(0).sum() + 1e-12) / _LENGTH**2
@@ -122,7 +124,7 @@ class Trainer:
     ) -> Callable[[Arrays, np.ndarray], tf.Tensor]:
         shares = {id(w): _rate_share(w) for w in pretrained.trainable_weights} if pretrained else {}
         variables = model.trainable_variables
-        policy = policy_for(len(self.learn))
+        policy = policy_for(len(self.train_rows))
 
         def replica(part: tuple[Arrays, tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
             batch, labels = part
@@ -149,7 +151,7 @@ class Trainer:
         return tf.function(step, input_signature=signature, autograph=False)
 
     def _epoch(self, step: Callable, names: list[str], epoch: int, description: str) -> float:
-        order = np.random.default_rng([self.settings.seed, epoch]).permutation(self.learn)
+        order = np.random.default_rng([self.settings.seed, epoch]).permutation(self.train_rows)
         size, devices = self.settings.training.batch_size, self.devices
 
         def read(rows: list[int]) -> tuple[Arrays, np.ndarray, int]:
@@ -173,8 +175,10 @@ class Trainer:
         return total / len(order)
 
     def _validate(self, model: keras.Model) -> dict[str, float]:
-        logits = np.concatenate(list(self.features.take(self.check).through(model, "Validating")))
-        labels = self.labels[self.check]
+        logits = np.concatenate(
+            list(self.features.take(self.validation_rows).through(model, "Validating"))
+        )
+        labels = self.labels[self.validation_rows]
         # The head is calibrated afterwards, so the loss should not reward mere confidence.
         loss = temperature(logits, labels)[1]
         return {"val_loss": loss, "val_accuracy": float((logits.argmax(1) == labels).mean())}

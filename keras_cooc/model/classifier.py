@@ -14,7 +14,7 @@ from keras_cooc import pixels
 from keras_cooc.distribute.devices import Arrays, grow_memory
 from keras_cooc.errors import PhotoError, SettingsError
 from keras_cooc.features.engine import BATCH, MANY_PHOTOS, Engine
-from keras_cooc.heads.readout import Head, call_with
+from keras_cooc.heads.readout import Readout, call_with
 from keras_cooc.model import folder as model_folder
 from keras_cooc.model.folder import Record
 from keras_cooc.pixels import Photo, Photos, gather
@@ -49,19 +49,19 @@ class Classifier:
         model: From RGB pixels in 0–255, (batch, side, side, 3), to `probabilities`, `doubtful`,
             `scores`, `embedding`, and what `explain` draws. `pixels.resize` prepares its input.
         backbone: Its first part, from pixels to named features.
-        head: Its second part.
+        readout: Its second part.
         record: The settings and the figures of the fit.
         learned: The digests of the photos that it learned from.
         folder: Where it was last saved or loaded from, if anywhere.
     """
 
     def __init__(
-        self, backbone: keras.Model, head: Head, record: Record, learned: Iterable[str]
+        self, backbone: keras.Model, readout: Readout, record: Record, learned: Iterable[str]
     ) -> None:
-        self.backbone, self.head, self.record = backbone, head, record
+        self.backbone, self.readout, self.record = backbone, readout, record
         self.learned = frozenset(learned)
         self.folder: Path | None = None
-        self._head_model = head.model()
+        self._readout_model = readout.model()
         self._engines: dict[tuple[bool, bool], Engine] = {}
         self._answered = 0
         self._graphs: dict[tuple[str, ...], Any] = {}
@@ -74,7 +74,7 @@ class Classifier:
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of the model's outputs."""
-        return self.head.classes
+        return self.readout.classes
 
     @property
     def side(self) -> int:
@@ -87,7 +87,7 @@ class Classifier:
             square = keras.Input((self.side, self.side, 3), name="pixels")
             features = self.backbone(square)
             window = {name: x for name, x in features.items() if name == "window"}
-            outputs = {**window, **call_with(self._head_model, features)}
+            outputs = {**window, **call_with(self._readout_model, features)}
             self._model = keras.Model(square, outputs, name="classifier")
         return self._model
 
@@ -122,7 +122,7 @@ class Classifier:
         A photo that cannot be read raises `PhotoError`, or else goes to `on_error` and has no row.
         """
         photos = gather(photos)
-        size = self.head.encoder.output["embedding"].shape[1]
+        size = self.readout.encoder.output["embedding"].shape[1]
         embeddings, rows = np.empty((len(photos), size), np.float32), 0
         for photo, result in zip(photos, self.run(photos, ["embedding"]), strict=True):
             if not isinstance(result, PhotoError):
@@ -173,7 +173,7 @@ class Classifier:
 
     def _outputs(self, names: tuple[str, ...], eager: bool) -> Any:
         def outputs(features: Arrays) -> dict[str, tf.Tensor]:
-            everything = {**features, **call_with(self._head_model, features)}
+            everything = {**features, **call_with(self._readout_model, features)}
             return {name: everything[name] for name in names}
 
         if eager:
@@ -186,7 +186,7 @@ class Classifier:
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the model to a new or empty folder, whole or not at all, and return the folder."""
         folder = model_folder.require_vacant(path)
-        model_folder.write(folder, self.model, self.head, self.record, self.learned)
+        model_folder.write(folder, self.model, self.readout, self.record, self.learned)
         self.folder = folder
         return folder
 
@@ -195,7 +195,7 @@ class Classifier:
         """Read a folder that `save` wrote. No code from it is run."""
         grow_memory()
         folder = Path(path).expanduser()
-        model, head, record, learned = model_folder.read(folder)
-        classifier = cls(model.get_layer("backbone"), head, record, learned)
+        model, readout, record, learned = model_folder.read(folder)
+        classifier = cls(model.get_layer("backbone"), readout, record, learned)
         classifier._model, classifier.folder = model, folder
         return classifier

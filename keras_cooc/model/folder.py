@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from keras_cooc.errors import ModelError
-from keras_cooc.heads.readout import Head
+from keras_cooc.heads.readout import Readout
 from keras_cooc.settings import Settings, flatten, resolve
 from keras_cooc.system.storage import occupied, require_writable, staged, writing
 
@@ -35,16 +35,16 @@ class Record:
 
 
 def write(
-    folder: Path, model: keras.Model, head: Head, record: Record, learned: Iterable[str]
+    folder: Path, model: keras.Model, readout: Readout, record: Record, learned: Iterable[str]
 ) -> None:
     """Write a classifier's parts, whole or not at all."""
     saved = {
         "format_version": FORMAT_VERSION,
-        "classes": head.classes,
+        "classes": readout.classes,
         **asdict(record),
         "settings": flatten(record.settings),
     }
-    arrays = {name: np.array(x, order="C") for name, x in head.statistics.items()}
+    arrays = {name: np.array(x, order="C") for name, x in readout.statistics.items()}
     arrays["learned"] = np.frombuffer(" ".join(sorted(learned)).encode(), np.uint8)
     with writing(folder, ModelError), staged(folder) as draft:
         draft.mkdir()
@@ -53,7 +53,7 @@ def write(
         (draft / STATISTICS_FILE).write_bytes(safetensors.numpy.save(arrays))
 
 
-def read(folder: Path) -> tuple[keras.Model, Head, Record, list[str]]:
+def read(folder: Path) -> tuple[keras.Model, Readout, Record, list[str]]:
     """Return what `write` was given. No code from the folder is run."""
     if not (folder / RECORD_FILE).is_file():
         why = f"it has no {RECORD_FILE}" if folder.is_dir() else "there is no such folder"
@@ -85,7 +85,7 @@ def read(folder: Path) -> tuple[keras.Model, Head, Record, list[str]]:
         reason = str(error).strip().partition("\n")[0][:200]
         raise ModelError(f"{file} is missing or damaged: {reason}") from error
     encoder, scorer, decision = parts
-    return model, Head(classes, encoder, scorer, decision, statistics), record, learned
+    return model, Readout(classes, encoder, scorer, decision, statistics), record, learned
 
 
 def _check_archive(file: Path) -> None:

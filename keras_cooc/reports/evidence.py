@@ -42,7 +42,7 @@ class Pair:
     peaks: tuple[Point, Point]
 
 
-class Witness:
+class PairWeights:
     """Reads a classifier's weights as evidence. Pairs are numbered as the rows of `pairs`.
 
     Attributes:
@@ -52,14 +52,14 @@ class Witness:
 
     def __init__(self, model: Classifier) -> None:
         self.model = model
-        self.blocks = model.head.blocks
+        self.blocks = model.readout.blocks
         if not self.blocks:
             raise ModelError(
                 "Explanations show pairs of co-occurring maps, and a model fitted with method "
                 f"{model.record.settings.method!r} has none. Fit one with method 'cooc'."
             )
-        self.map_names = map_names(model.head.encoder.output)
-        optional = {"gate", "window"} & {*model.head.encoder.output, *model.backbone.output}
+        self.map_names = map_names(model.readout.encoder.output)
+        optional = {"gate", "window"} & {*model.readout.encoder.output, *model.backbone.output}
         self.outputs = ["probabilities", "doubtful", "embedding", *self.map_names, *optional]
 
         pairs, places, start = [], [], 0
@@ -80,10 +80,10 @@ class Witness:
         at the photo would not do: a cosine is flat wherever a photo already matches its class.
         """
         if label not in self._weights:
-            empty = tf.zeros((1, self.model.head.encoder.output["embedding"].shape[1]))
+            empty = tf.zeros((1, self.model.readout.encoder.output["embedding"].shape[1]))
             with tf.GradientTape() as tape:
                 tape.watch(empty)
-                scores = self.model.head.scorer({"embedding": empty})[0]
+                scores = self.model.readout.scorer({"embedding": empty})[0]
                 lead = scores[label] - tf.reduce_mean(scores)
             self._weights[label] = tape.gradient(lead, empty).numpy()[0, self._places].sum(0)
         return self._weights[label]
@@ -112,20 +112,20 @@ class Evidence:
     """What speaks for one class in one photo.
 
     Attributes:
-        witness: The classifier's.
-        outputs: The photo's `witness.outputs`.
+        pair_weights: The classifier's.
+        outputs: The photo's `pair_weights.outputs`.
         label: The class's index.
         frame: The part of the photo that the classifier was given, in pixels.
     """
 
-    witness: Witness
+    pair_weights: PairWeights
     outputs: Arrays
     label: int
     frame: Box
 
     @cached_property
     def influences(self) -> np.ndarray:
-        return self.witness.influences(self.label, self.outputs["embedding"])
+        return self.pair_weights.influences(self.label, self.outputs["embedding"])
 
     @cached_property
     def window(self) -> Box:
@@ -140,13 +140,15 @@ class Evidence:
 
     def pair(self, number: int) -> Pair:
         """Locate the pair with this number."""
-        tap, i, j = self.witness.pairs[number].tolist()
+        tap, i, j = self.pair_weights.pairs[number].tolist()
         maps = self._maps[tap][..., [i, j]]
-        dy, dx = best_offsets(maps, self.witness.blocks[tap].max_offset).numpy()[0, 0, 1].tolist()
+        dy, dx = (
+            best_offsets(maps, self.pair_weights.blocks[tap].max_offset).numpy()[0, 0, 1].tolist()
+        )
         heatmaps = _heatmaps(maps[0, ..., 0], maps[0, ..., 1], dy, dx)
 
         _, rows, columns = heatmaps.shape
-        (top, bottom), (left, right) = self.witness.span(rows), self.witness.span(columns)
+        (top, bottom), (left, right) = self.pair_weights.span(rows), self.pair_weights.span(columns)
         x0, y0, x1, y1 = region = _part(self.window, (left, top, right, bottom))
         width, height = (x1 - x0) / columns, (y1 - y0) / rows
         cells = (divmod(int(heatmap.argmax()), columns) for heatmap in heatmaps)
@@ -159,7 +161,9 @@ class Evidence:
         gate = self.outputs["gate"][None] if "gate" in self.outputs else None
         return [
             block.maps(self.outputs[name][None], gate).numpy()
-            for name, block in zip(self.witness.map_names, self.witness.blocks, strict=True)
+            for name, block in zip(
+                self.pair_weights.map_names, self.pair_weights.blocks, strict=True
+            )
         ]
 
 

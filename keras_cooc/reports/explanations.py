@@ -23,7 +23,7 @@ from keras_cooc.model.classifier import Classifier
 from keras_cooc.pixels import Photo
 from keras_cooc.reports import drawing
 from keras_cooc.reports.drawing import Canvas
-from keras_cooc.reports.evidence import Evidence, Pair, Witness
+from keras_cooc.reports.evidence import Evidence, Pair, PairWeights
 from keras_cooc.system.storage import numbered, safe_name, writing
 
 SHEET_PHOTOS = 6
@@ -56,14 +56,16 @@ def explain(
     model: Classifier, photos: Sequence[Photo], out: Path | None, label: str | None, pairs: int
 ) -> list[Explanation]:
     """Explain each photo, as `keras_cooc.explain` describes."""
-    witness = Witness(model)
+    pair_weights = PairWeights(model)
     if pairs < 1:
         raise SettingsError(f"pairs must be at least 1; got {pairs}.")
     chosen = None if label is None else _index(label, model.classes)
-    album = None if out is None else _Album(out, witness)
+    album = None if out is None else _Album(out, pair_weights)
 
     explanations = []
-    for photo, found in zip(photos, examine(witness, photos, [chosen] * len(photos)), strict=True):
+    for photo, found in zip(
+        photos, examine(pair_weights, photos, [chosen] * len(photos)), strict=True
+    ):
         path = pixels.path_of(photo)
         if isinstance(found, PhotoError):
             explanations.append(Explanation(path, error=str(found)))
@@ -86,10 +88,10 @@ def explain(
 
 
 def examine(
-    witness: Witness, photos: Sequence[Photo], labels: Sequence[int | None]
+    pair_weights: PairWeights, photos: Sequence[Photo], labels: Sequence[int | None]
 ) -> Iterator[tuple[Canvas, Evidence] | PhotoError]:
     """Yield each photo with the evidence for its label's class, or with None its likeliest."""
-    results = witness.model.run(photos, witness.outputs)
+    results = pair_weights.model.run(photos, pair_weights.outputs)
     for photo, label, outputs in zip(photos, labels, results, strict=True):
         if isinstance(outputs, PhotoError):
             yield outputs
@@ -100,7 +102,7 @@ def examine(
             yield error
         else:
             index = int(outputs["probabilities"].argmax()) if label is None else label
-            yield canvas, Evidence(witness, outputs, index, canvas.frame)
+            yield canvas, Evidence(pair_weights, outputs, index, canvas.frame)
 
 
 def _canvas(photo: Photo) -> Canvas:
@@ -122,8 +124,8 @@ def _index(label: str, classes: list[str]) -> int:
 class _Album:
     """A folder of pictures. No file that is in it already is ever replaced."""
 
-    def __init__(self, folder: Path, witness: Witness) -> None:
-        self.folder, self.witness = folder, witness
+    def __init__(self, folder: Path, pair_weights: PairWeights) -> None:
+        self.folder, self.pair_weights = folder, pair_weights
         self.sheets: dict[int, list[tuple[Pair, Photo, str]]] = defaultdict(list)
         with writing(folder):  # fail before the slow work
             folder.mkdir(parents=True, exist_ok=True)
@@ -145,7 +147,7 @@ class _Album:
         picture = drawing.page(str(explanation.label), subtitle, figures)
 
         # As in the paper, a class's sheet shows the pair with the largest weight.
-        pair = evidence.pair(int(np.argmax(self.witness.weights(evidence.label))))
+        pair = evidence.pair(int(np.argmax(self.pair_weights.weights(evidence.label))))
         sheet = self.sheets[evidence.label]
         sheet.append((pair, photo, file.name))
         sheet.sort(key=lambda entry: -entry[0].influence)
@@ -155,7 +157,7 @@ class _Album:
     def write_sheets(self) -> None:
         """Write, for each class, its pair in the photos where that counts most."""
         for label, sheet in self.sheets.items():
-            name = self.witness.model.classes[label]
+            name = self.pair_weights.model.classes[label]
             subtitle = f"{self._name(sheet[0][0])}: the pair with most weight for this class"
             figures = []
             # Reading the photos again spares holding those of hundreds of sheets in memory.
@@ -166,7 +168,7 @@ class _Album:
             _save_new(picture, self.folder / "classes", f"{safe_name(name, 'class')}-sheet")
 
     def _name(self, pair: Pair) -> str:
-        return drawing.describe_maps(pair, len(self.witness.blocks))
+        return drawing.describe_maps(pair, len(self.pair_weights.blocks))
 
 
 def _save_new(picture: Image.Image, folder: Path, stem: str) -> Path:

@@ -18,7 +18,7 @@ from keras_cooc.errors import CoocError, PhotoError
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.model.classifier import Classifier
 from keras_cooc.reports import charts, drawing
-from keras_cooc.reports.evidence import Witness
+from keras_cooc.reports.evidence import PairWeights
 from keras_cooc.reports.explanations import examine
 from keras_cooc.settings import flatten
 from keras_cooc.system.storage import require_writable, staged, writing
@@ -142,7 +142,7 @@ def _confusions(evaluation: Evaluation, answers: list[_Answer]) -> list[list[dic
 
 def _explanations(model: Classifier, answers: list[_Answer]) -> list[dict[str, Any]]:
     """Explain the surest right answers of a few classes, and the surest mistake."""
-    if not model.head.blocks:
+    if not model.readout.blocks:
         return []
     surest = {answer.said: answer for answer in reversed(answers) if answer.right}
     mistake = [answer for answer in answers if not answer.right][:1]
@@ -150,9 +150,9 @@ def _explanations(model: Classifier, answers: list[_Answer]) -> list[dict[str, A
     spread = np.linspace(0, len(surest) - 1, min(len(surest), EXPLANATIONS - len(mistake)))
     chosen = [surest[sorted(surest)[round(at)]] for at in spread] + mistake
 
-    witness, explanations = Witness(model), []
+    pair_weights, explanations = PairWeights(model), []
     labels = [model.classes.index(answer.said) for answer in chosen]
-    examined = examine(witness, [answer.example for answer in chosen], labels)
+    examined = examine(pair_weights, [answer.example for answer in chosen], labels)
     for answer, found in zip(chosen, examined, strict=True):
         if isinstance(found, PhotoError):
             continue
@@ -164,7 +164,7 @@ def _explanations(model: Classifier, answers: list[_Answer]) -> list[dict[str, A
                 {
                     "answer": answer,
                     "pair": pair,
-                    "maps": drawing.describe_maps(pair, len(witness.blocks)),
+                    "maps": drawing.describe_maps(pair, len(pair_weights.blocks)),
                     "offset": drawing.describe_offset(pair),
                     "panels": [_embedded(panel) for panel in panels],
                 }

@@ -53,7 +53,7 @@ def test_unreadable_and_oversized_photos_keep_their_rows(run, loaded, photo):
 
 def test_names_stay_text(run, loaded, photo, monkeypatch):
     classifier = keras_cooc.load(loaded)
-    monkeypatch.setattr(classifier, "head", replace(classifier.head, classes=NAMES))
+    monkeypatch.setattr(classifier, "readout", replace(classifier.readout, classes=NAMES))
     name = os.fsdecode(b"@sum \xff\x07.jpg")
     shutil.copy(photo, name)
 

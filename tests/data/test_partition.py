@@ -20,7 +20,7 @@ def paths(examples):
 def test_validation_photos_are_learned_from_only_when_there_are_test_photos(folder):
     (folder / "test").rename(folder / "val")
     photos = partition.for_fit(data.load(folder), 0)
-    assert {e.split for e in photos.test} == {"val"} and {e.split for e in photos.learn} == {
+    assert {e.split for e in photos.test} == {"val"} and {e.split for e in photos.train} == {
         "train"
     }
 
@@ -28,7 +28,7 @@ def test_validation_photos_are_learned_from_only_when_there_are_test_photos(fold
 def test_validation_photos_beside_only_test_photos_are_the_training_photos(folder):
     (folder / "train").rename(folder / "val")
     photos = partition.for_fit(data.load(folder), 0)
-    assert [e.split for e in photos.learn] == ["train"] * 18 and len(photos.test) == 9
+    assert [e.split for e in photos.train] == ["train"] * 18 and len(photos.test) == 9
 
 
 def test_our_split_keeps_copies_together_and_evaluate_finds_it_again(folder):
@@ -36,7 +36,7 @@ def test_our_split_keeps_copies_together_and_evaluate_finds_it_again(folder):
         shutil.copy(photo, photo.with_stem(f"{photo.stem} copy"))
     listing = data.load(folder / "train")
     photos = partition.for_fit(listing, 0)
-    learned = {example.digest for example in photos.learn}
+    learned = {example.digest for example in photos.train}
     assert {example.label for example in photos.test} == set(listing.classes)
     assert not learned & {example.digest for example in photos.test}
     assert paths(partition.for_evaluation(listing, listing.classes, learned).test) == paths(

@@ -44,7 +44,7 @@ def test_both_stages_steps_have_gpu_kernels_and_compile_under_xla(
     def examine(self, step, names, epoch, description):
         graph = step.get_concrete_function()
         assert ops_without_gpu_kernel(graph) == []
-        batch = self.features.read(self.learn[::4], names), self.labels[self.learn[::4]]
+        batch = self.features.read(self.train_rows[::4], names), self.labels[self.train_rows[::4]]
         plain = three_steps(step, graph.variables, batch)
         compiled = tf.function(step.python_function, autograph=False, jit_compile=True)
         xla = three_steps(compiled, graph.variables, batch)

@@ -19,8 +19,8 @@ def test_the_fast_path_is_near_float32_and_leaves_the_model_alone(
     np.testing.assert_array_equal(model.backbone(squares)["map_0"], exact["map_0"])
 
     # The window moves a little, so the maps cannot be compared cell by cell.
-    head = model.head.model()
-    ours, theirs = (head({name: each[name] for name in head.input}) for each in (fast, exact))
+    readout = model.readout.model()
+    ours, theirs = (readout({name: each[name] for name in readout.input}) for each in (fast, exact))
     np.testing.assert_allclose(ours["probabilities"], theirs["probabilities"], atol=0.03)
     np.testing.assert_allclose(fast.get("window", 0), exact.get("window", 0), atol=0.03)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from keras_cooc import data, pixels
-from keras_cooc.features.extraction import Features, Shot
+from keras_cooc.features.extraction import Features, Sample
 from keras_cooc.features.store import BUDGET_VARIABLE
 from keras_cooc.system.storage import cache_folder, folder_size
 
@@ -19,8 +19,8 @@ def _empty_cache(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def shots(tiny_photos):
-    return [Shot(example) for example in data.survey(data.load(tiny_photos)).listing.examples]
+def samples(tiny_photos):
+    return [Sample(example) for example in data.survey(data.load(tiny_photos)).listing.examples]
 
 
 @pytest.fixture
@@ -44,58 +44,60 @@ def everything(features):
 
 
 def assert_right(features, model):
-    squares = np.stack([shot.load(8) for shot in features.shots])
+    squares = np.stack([sample.load(8) for sample in features.samples])
     np.testing.assert_allclose(everything(features), model(squares)["map"], rtol=1e-3, atol=1e-3)
 
 
-def test_only_new_photos_go_through_the_backbone(shots, loaded):
-    Features(network(), shots[:10], "net")
-    features = Features(network(), shots[:13], "net")
+def test_only_new_photos_go_through_the_backbone(samples, loaded):
+    Features(network(), samples[:10], "net")
+    features = Features(network(), samples[:13], "net")
     everything(features)
     assert len(loaded) == 13
     assert_right(features, network())
 
 
 @pytest.mark.parametrize("change", [{"backbone": network(1)}, {"details": "other"}])
-def test_other_weights_or_details_are_not_served_stale_features(shots, loaded, change):
-    Features(network(), shots[:3], "net")
-    Features(**{"backbone": network(), "shots": shots[:3], "name": "net", **change})
+def test_other_weights_or_details_are_not_served_stale_features(samples, loaded, change):
+    Features(network(), samples[:3], "net")
+    Features(**{"backbone": network(), "shots": samples[:3], "name": "net", **change})
     assert len(loaded) == 6
 
 
-def test_a_mirror_image_has_features_of_its_own(shots):
-    plain, mirrored = everything(Features(network(), [shots[0], Shot(shots[0].example, True)], "n"))
+def test_a_mirror_image_has_features_of_its_own(samples):
+    plain, mirrored = everything(
+        Features(network(), [samples[0], Sample(samples[0].example, True)], "n")
+    )
     np.testing.assert_array_equal(mirrored, plain[:, ::-1])
 
 
-def test_past_the_budget_features_are_computed_again(shots, monkeypatch, caplog):
+def test_past_the_budget_features_are_computed_again(samples, monkeypatch, caplog):
     monkeypatch.setenv(BUDGET_VARIABLE, str(5.5 * PHOTO_BYTES / 1e9))
-    features = Features(network(), shots, "net")
+    features = Features(network(), samples, "net")
     assert_right(features, network())
     assert len(list(features.cache.folder.iterdir())) == 5
     assert "no room for 22 of 27" in caplog.text
 
 
-def test_the_least_recently_used_backbone_makes_room(shots, monkeypatch):
-    old, recent = (Features(network(), shots[:8], name).cache.folder for name in ("a", "b"))
+def test_the_least_recently_used_backbone_makes_room(samples, monkeypatch):
+    old, recent = (Features(network(), samples[:8], name).cache.folder for name in ("a", "b"))
     os.utime(old, (0, 0))
     monkeypatch.setenv(BUDGET_VARIABLE, str(1.2 * folder_size(cache_folder()) / 1e9))
-    new = Features(network(), shots[:8], "c").cache.folder
+    new = Features(network(), samples[:8], "c").cache.folder
     assert set(new.parent.iterdir()) == {recent, new}
 
 
-def test_damaged_and_vanished_files_are_computed_again(shots):
-    features = Features(network(), shots[:4], "net")
+def test_damaged_and_vanished_files_are_computed_again(samples):
+    features = Features(network(), samples[:4], "net")
     first, second, *_ = features.cache.folder.iterdir()
     first.write_bytes(first.read_bytes()[:100])
     second.unlink()
     assert_right(features, network())
 
 
-def test_two_runs_can_fill_one_cache_at_once(shots):
+def test_two_runs_can_fill_one_cache_at_once(samples):
     models = [network(), network()]
     with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda model: Features(model, shots, "net"), models))
+        runs = list(pool.map(lambda model: Features(model, samples, "net"), models))
     for features in runs:
         assert_right(features, models[0])
-    assert len(list(runs[0].cache.folder.iterdir())) == len(shots)
+    assert len(list(runs[0].cache.folder.iterdir())) == len(samples)

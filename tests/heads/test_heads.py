@@ -45,14 +45,14 @@ def test_cosine_head_is_the_cosine_under_the_shrunk_within_class_covariance(coun
 def test_cosine_head_with_more_photos_and_values_than_its_rank_still_separates():
     rows, labels = blobs(900, 600, 30)
     held_out = [(np.arange(600), np.arange(600, 700))]
-    head = fit_cosine(rows[:700], labels[:700], held_out)
-    assert (scores_of(head.scorer, rows[700:]).argmax(1) == labels[700:]).all()
+    readout = fit_cosine(rows[:700], labels[:700], held_out)
+    assert (scores_of(readout.scorer, rows[700:]).argmax(1) == labels[700:]).all()
 
 
 def test_one_photo_a_class_gives_a_sound_head():
     rows, labels = blobs(3, 40, 3)
-    head = fit_cosine(rows, labels)
-    np.testing.assert_allclose(np.diag(scores_of(head.scorer, rows)), 1, atol=1e-5)
+    readout = fit_cosine(rows, labels)
+    np.testing.assert_allclose(np.diag(scores_of(readout.scorer, rows)), 1, atol=1e-5)
 
 
 def test_enrolling_adds_and_extends_classes_and_leaves_the_others_alone():
@@ -80,8 +80,8 @@ def test_classes_enrolled_from_few_photos_score_their_own_as_highly_as_the_old_d
     first, second = np.arange(30, 40), np.arange(70, 80)
     one = cosine.enroll(old, rows[first], names[first].tolist())
     two = cosine.enroll(one, rows[second], names[second].tolist())
-    for head in (one, two):
-        own = scores_of(head.scorer, rows[1000:])[np.arange(200), labels[1000:]]
+    for readout in (one, two):
+        own = scores_of(readout.scorer, rows[1000:])[np.arange(200), labels[1000:]]
         is_new = labels[1000:] >= 30
         assert own[is_new].mean() == pytest.approx(own[~is_new].mean(), rel=0.1)
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 from keras_cooc import CoOccurrenceBlock
-from keras_cooc.methods.initialisation import start
+from keras_cooc.methods.initialisation import initialise
 from keras_cooc.settings import resolve
 
 
@@ -27,7 +27,7 @@ class Maps:
 def started(maps, **options):
     block = CoOccurrenceBlock(options["filters"], smoothing=0)
     block.build(maps.arrays["map_0"].shape)
-    start(block, maps, "map_0", resolve(**options))
+    initialise(block, maps, "map_0", resolve(**options))
     return block
 
 

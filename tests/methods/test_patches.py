@@ -51,7 +51,7 @@ def output(model, photos, name):
 
 def reference(model, photos):
     """An estimator with the model's mixture and subspace that has enrolled `photos` at once."""
-    state = model.head.statistics
+    state = model.readout.statistics
     starts = {f"{name}_init": state[name] for name in ("weights", "means", "variances")}
     ubm = FrozenEstimator(UBM(len(state["means"]), 0, **starts).fit(state["means"]))
     estimator = MAPClassifier(ubm, normalize=True)
@@ -78,7 +78,7 @@ def two_classes(request, birds):
 
 def test_the_model_scores_as_the_estimator_does(two_classes):
     model, known = two_classes
-    assert ("subspace" in model.head.statistics) == (model.record.settings.method == "isv")
+    assert ("subspace" in model.readout.statistics) == (model.record.settings.method == "isv")
     assert_scores_as(model, reference(model, known.split("train")), known.split("test"))
     assert model.record.figures["top1"] >= 5 / 6
     embeddings = model.embed(known.split("test"))
@@ -106,15 +106,15 @@ def test_an_enrolment_split_alone_gives_the_classes(method, birds):
     model = keras_cooc.fit(protocol, method, **QUICK)
 
     assert_scores_as(model, reference(model, enrol), test)
-    plain = keras_cooc.fit(birds, method, **QUICK).head.statistics
+    plain = keras_cooc.fit(birds, method, **QUICK).readout.statistics
     for name in {"means", "subspace"} & plain.keys():
-        np.testing.assert_allclose(model.head.statistics[name], plain[name], atol=1e-4)
+        np.testing.assert_allclose(model.readout.statistics[name], plain[name], atol=1e-4)
 
 
 def test_the_best_of_several_values_is_kept_and_recorded(birds, caplog):
     def fitted(**options):
         model = keras_cooc.fit(with_dev, "isv", **{**QUICK, **options})
-        return model.record.settings.patches, model.head.decision.scale
+        return model.record.settings.patches, model.readout.decision.scale
 
     dev = few(birds, 2).split("train")
     with_dev = replace(
@@ -146,7 +146,7 @@ def test_too_few_patches_for_the_mixture_are_refused(birds):
 def test_the_centred_mixture_ignores_how_photos_differ(birds):
     def spread(centred):
         model = keras_cooc.fit(birds, "gmm", **{**QUICK, "components": 1}, centred_ubm=centred)
-        return model.head.statistics["variances"][0], model
+        return model.readout.statistics["variances"][0], model
 
     (within, model), (total, _) = spread(True), spread(False)
     descriptors = output(model, birds.split("train"), "descriptors")
@@ -163,9 +163,9 @@ def test_dinov2_keeps_the_most_attended_patches_and_runs_on_a_gpu(birds):
     columns, rows = np.round((places.T + 1) * 7.5).astype(int)
     np.testing.assert_allclose(gate[rows, columns], np.sort(gate.ravel())[::-1][:32])
 
-    head = model.head.model()
-    specs = {name: tf.TensorSpec(x.shape) for name, x in head.input.items()}
-    assert not ops_without_gpu_kernel(tf.function(head).get_concrete_function(specs))
+    readout = model.readout.model()
+    specs = {name: tf.TensorSpec(x.shape) for name, x in readout.input.items()}
+    assert not ops_without_gpu_kernel(tf.function(readout).get_concrete_function(specs))
 
 
 def test_each_patch_has_a_cache_of_its_own_and_saves_and_exports(birds, tmp_path):
@@ -239,7 +239,7 @@ def test_the_papers_systems_run_on_fc6(preset, birds, tmp_path, monkeypatch):
     learned = photos.split("train")[::2]
     assert [each.labels[0] for each in model.predict(learned)] == [e.label for e in learned]
     size = {"svm-cnn": 4096, "svm-ldcnn": 128, "gmm-ldcnn-xy": 2 * 130}.get(preset, 2 * 128)
-    assert model.head.encoder.output["embedding"].shape[1] == size
+    assert model.readout.encoder.output["embedding"].shape[1] == size
     # Only the system that needs the whole of fc6 keeps it.
     assert (model.model.count_params() > 100e6) == (preset == "svm-cnn")
     if preset == "gmm-ldcnn-xy":

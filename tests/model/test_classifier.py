@@ -71,8 +71,8 @@ def test_saving_a_loaded_model_keeps_all_of_it(model, tmp_path):
         model.record,
         model.learned,
     )
-    for name, array in model.head.statistics.items():
-        np.testing.assert_array_equal(again.head.statistics[name], array)
+    for name, array in model.readout.statistics.items():
+        np.testing.assert_array_equal(again.readout.statistics[name], array)
     for ours, theirs in zip(again.model.weights, model.model.weights, strict=True):
         np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from keras_cooc.heads.readout import Head, named_inputs
+from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock, Decision
 from keras_cooc.layers.windows import Zoom
 from keras_cooc.model.classifier import Classifier
@@ -48,8 +48,10 @@ def colour_model():
         inputs, dense = named_inputs({"embedding": (9 * taps,)}), keras.layers.Dense(len(classes))
         scorer = keras.Model(inputs, dense(inputs["embedding"]))
         dense.kernel.assign(kernel.reshape(9 * taps, -1))
-        head = Head(list(classes), encoder, scorer, Decision(9.0, [1.0] * len(classes), 0.1), {})
-        return Classifier(backbone, head, Record(resolve(), "colours"), [])
+        readout = Readout(
+            list(classes), encoder, scorer, Decision(9.0, [1.0] * len(classes), 0.1), {}
+        )
+        return Classifier(backbone, readout, Record(resolve(), "colours"), [])
 
     return build
 
@@ -72,8 +74,8 @@ def blockless_model(colour_model):
     """A classifier of the photo's mean colour."""
     model, inputs = colour_model(), named_inputs({"map_0": (32, 32, 3)})
     embedding = keras.ops.tile(keras.ops.mean(inputs["map_0"], axis=(1, 2)), [1, 3])
-    head = replace(model.head, encoder=keras.Model(inputs, {"embedding": embedding}))
-    return Classifier(model.backbone, head, Record(resolve(method="linear"), "colours"), [])
+    readout = replace(model.readout, encoder=keras.Model(inputs, {"embedding": embedding}))
+    return Classifier(model.backbone, readout, Record(resolve(method="linear"), "colours"), [])
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from PIL import ExifTags, Image
 
 import keras_cooc
 from keras_cooc.data import Example
-from keras_cooc.reports.evidence import Witness
+from keras_cooc.reports.evidence import PairWeights
 
 RED, GREEN = (420, 130), (300, 250)
 WINDOW = (0.2, 0.4, 0.8, 0.9)
@@ -65,31 +65,31 @@ def test_a_chosen_class_gets_its_own_pair_and_none_that_speaks_against_it(colour
 
 def test_influence_is_what_a_dense_head_loses_without_the_pair(colour_model):
     rng, model = np.random.default_rng(0), colour_model(taps=2)
-    dense = model.head.scorer.layers[-1]
+    dense = model.readout.scorer.layers[-1]
     dense.kernel.assign(rng.normal(size=dense.kernel.shape))
     values = rng.random((2, 3, 3), np.float32)
     values += values.transpose(0, 2, 1)
 
     def lead(values):
-        scores = model.head.scorer({"embedding": values.reshape(1, -1)}).numpy()[0]
+        scores = model.readout.scorer({"embedding": values.reshape(1, -1)}).numpy()[0]
         return scores[1] - scores.mean()
 
-    witness, losses = Witness(model), []
-    for tap, i, j in witness.pairs:
+    pair_weights, losses = PairWeights(model), []
+    for tap, i, j in pair_weights.pairs:
         without = values.copy()
         without[tap, i, j] = without[tap, j, i] = 0
         losses.append(lead(values) - lead(without))
     expected = losses / np.clip(losses, 0, None).sum()
-    np.testing.assert_allclose(witness.influences(1, values.ravel()), expected, atol=1e-5)
+    np.testing.assert_allclose(pair_weights.influences(1, values.ravel()), expected, atol=1e-5)
 
 
 def test_a_cosine_heads_weights_favour_the_classs_own_photos(tiny_model, tiny_photos):
     model = keras_cooc.load(tiny_model)
-    witness = Witness(model)
-    _, i, j = witness.pairs.T
+    pair_weights = PairWeights(model)
+    _, i, j = pair_weights.pairs.T
     means = [model.embed(tiny_photos / "train" / name).mean(0) for name in model.classes]
     values = np.reshape(means, (3, 16, 16))[:, i, j]
-    assert [(values @ witness.weights(label)).argmax() for label in range(3)] == [0, 1, 2]
+    assert [(values @ pair_weights.weights(label)).argmax() for label in range(3)] == [0, 1, 2]
 
 
 def test_a_resnets_cell_is_drawn_on_the_pixel_that_its_kernels_centre_on(tiny_model):
@@ -104,7 +104,7 @@ def test_a_resnets_cell_is_drawn_on_the_pixel_that_its_kernels_centre_on(tiny_mo
         tape.watch(photo)
         cell = tf.reduce_sum(model.backbone(photo)["map_0"][:, 1, 2])
     seen = np.argwhere(np.any(tape.gradient(cell, photo), axis=(0, 3))) + 0.5
-    start, end = Witness(model).span(4)
+    start, end = PairWeights(model).span(4)
     drawn = 128 * (start + np.array([1.5, 2.5]) / 4 * (end - start))
     assert np.abs(seen - drawn).max() <= 2  # the middle of the cell's tile is 15.5 pixels away
 

@@ -134,8 +134,8 @@ def top_down(bmp):
 
 def bmp_with_masks(masks):
     plain = saved(noise("RGBA"), "BMP")
-    head = patched(patched(plain[:54], 10, struct.pack("<II", 122, 108)), 30, b"\3")
-    return head + struct.pack("<4I52x", *masks) + plain[54:]
+    readout = patched(patched(plain[:54], 10, struct.pack("<II", 122, 108)), 30, b"\3")
+    return readout + struct.pack("<4I52x", *masks) + plain[54:]
 
 
 PALETTE = noise().quantize(200)
