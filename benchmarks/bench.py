@@ -28,12 +28,12 @@ class Bench:
         return self.features.take(self.rows[sample] for sample in samples_of(examples, augment))
 
     def fit(self, settings, examples):
-        """Return the head, and the settings that it kept."""
-        keras.utils.set_random_seed(settings.seed)
+        """Return the readout, and the settings that it kept."""
         with tempfile.TemporaryDirectory() as checkpoints:
             features = self.take(examples, settings.training.augment)
             job = Job(settings, self.backbone, features, Path(checkpoints))
-            return METHODS[settings.method].fit(job), job.settings
+            result = METHODS[settings.method].fit(job)
+        return result.readout, result.settings
 
     def cross_validate(self, settings, examples, repeats=1):
         """Return the accuracy on each of five folds, which are the same for any settings."""

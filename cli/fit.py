@@ -27,7 +27,8 @@ MODELS = Path("saved_models")
 @click.option(
     "--preset",
     type=click.Choice(list(settings.PRESETS)),
-    help="A set of options. Any that you give overrides it.",
+    help="A set of options: best is slower and more accurate, and the others follow the papers. "
+    "Any option that you give overrides it.",
 )
 def fit(
     data: str, data_dir: Path | None, out: Path | None, preset: str | None, **options: Any

@@ -10,7 +10,23 @@ from click.core import ParameterSource
 
 from .light import settings
 
-_COMMON = ("data_dir", "out", "method", "backbone", "preset")
+_COMMON = (
+    "out",
+    "data_dir",
+    "preset",
+    "method",
+    "backbone",
+    "weights",
+    "image_size",
+    "augment",
+    "seed",
+)
+_TITLES = {
+    "view": "More on the backbone",
+    "blocks": "Co-occurrence blocks (--method cooc)",
+    "patches": "Patch models (--method gmm or isv)",
+    "training": "The last layer and gradient descent",
+}
 
 
 class _NumberOrAll(click.ParamType):
@@ -45,9 +61,9 @@ class FitCommand(click.Command):
             each.name: each for each in self.get_params(ctx) if isinstance(each, click.Option)
         }
         sections = {"Options": [params.pop(name) for name in _COMMON]}
-        for title, group in settings.GROUPS.items():
+        for key, group in settings.GROUPS.items():
             names = [each.name for each in fields(group) if each.name in params]
-            sections[title.capitalize()] = [params.pop(name) for name in names]
+            sections[_TITLES[key]] = [params.pop(name) for name in names]
         sections["Options"] += params.values()
         for title, members in sections.items():
             with formatter.section(title):
@@ -89,8 +105,8 @@ def default(setting: Field) -> str:
         return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
     text = "" if setting.default is None else typed(setting.default)
-    if setting.name in settings.CONVOLUTIONAL:
-        text += f"; {typed(settings.CONVOLUTIONAL[setting.name])} on ResNet and VGG"
+    if setting.name in (others := settings.backbones.CONVOLUTIONAL):
+        text += f"; {typed(others[setting.name])} on ResNet and VGG"
     return text
 
 

@@ -81,6 +81,10 @@ def session(interrupted: str = "Stopped.") -> Iterator[Session]:
             redirect_stderr(sys.__stderr__),
             _plain_errors(),
         ):
+            if own_process:
+                from keras_cooc.distribute.devices import grow_memory
+
+                grow_memory()
             yield current
     except BaseException as error:
         # An extension module that is interrupted while it loads raises an error of its own.

@@ -2,22 +2,23 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from keras_cooc.data import Example, partition
 from keras_cooc.data.partition import Data
 from keras_cooc.distribute.devices import Arrays, Devices
 from keras_cooc.errors import ModelError, PhotoError, SettingsError
+from keras_cooc.evaluation import scoring
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.model.classifier import Classifier
 from keras_cooc.model.folder import require_vacant
 from keras_cooc.pixels import Photos, gather
-from keras_cooc.settings import TOP, idle, resolve
+from keras_cooc.settings import TOP, resolve, used_options
+from keras_cooc.system.keras_settings import keras_defaults
 from keras_cooc.system.storage import numbered, occupied
 
 if TYPE_CHECKING:
@@ -37,9 +38,13 @@ def fit(
     *,
     data_dir: PathLike | None = None,
     out: PathLike | None = None,
+    weights: PathLike | None = None,
+    image_size: int | None = None,
+    augment: bool | None = None,
+    seed: int | None = None,
     **options: Any,
 ) -> Classifier:
-    """Learn to tell the classes of `data` apart.
+    """Train a classifier to tell the classes of `data` apart.
 
     It uses every GPU, and every machine of TF_CONFIG; in a `tf.distribute` scope, that strategy's
     devices. Every worker gets a classifier, and only the chief writes `out`.
@@ -49,50 +54,77 @@ def fit(
             "demo", "tfds:NAME", or a `keras_cooc.data.Listing`.
         method: "cooc" (the default), "gmm", "isv" or "linear".
         backbone: A name in `settings.BACKBONES`; by default "dinov2-small".
-        preset: A name in `settings.PRESETS`. Every other argument overrides it.
+        preset: A name in `settings.PRESETS`, such as "best". Every other argument overrides it.
         data_dir: An unpacked copy of a named data set.
         out: A new folder to save the model and its report in. If something takes that name during
             the fit, the model goes beside it, as `out`-2; `model.folder` says where.
-        **options: Any other field of the dataclasses in `keras_cooc.settings`.
+        weights: Other weights for the backbone: a local file or folder, or "hf://OWNER/NAME".
+        image_size: The side of the backbone's input; by default 224, or 448 on ResNet and VGG.
+        augment: Whether to train on each photo's mirror image too.
+        seed: Seeds every split and initialisation; by default 0.
+        **options: Any other name in `settings.OPTIONS`, as `keras-cooc fit --help` lists them.
 
     Returns:
         The classifier. Its held-out accuracy is `model.record.figures["top1"]`.
-    """
-    from keras_cooc import training
-    from keras_cooc.distribute import (
-        strategies,  # predicting should not wait for the solvers to load
-    )
 
-    named = {"method": method, "backbone": backbone}
+    Example:
+        >>> model = keras_cooc.fit("birds", backbone="resnet18", image_size=128)
+        >>> model.classes
+        ['capped-barred', 'crested-spotted', 'masked-spotted']
+    """
+    from keras_cooc import training  # predicting should not wait for the solvers to load
+    from keras_cooc.distribute import strategies
+
+    named = {
+        "method": method,
+        "backbone": backbone,
+        "weights": None if weights is None else os.fspath(weights),
+        "image_size": image_size,
+        "augment": augment,
+        "seed": seed,
+    }
     options |= {name: value for name, value in named.items() if value is not None}
-    if isinstance(options.get("weights"), os.PathLike):
-        options["weights"] = os.fspath(options["weights"])
     try:
         settings = resolve(preset, **options)
     except ValueError as error:
         raise SettingsError(str(error)) from None
-    if ignored := ", ".join(sorted(idle(settings) & options.keys())):
+    if ignored := ", ".join(sorted(options.keys() - used_options(settings))):
         logger.warning("Of no effect on this %s fit: %s.", settings.method, ignored)
 
-    def save(model: Classifier, evaluation: Evaluation | None) -> None:
-        if out is not None:
-            _leave_report(_save_at_or_beside(model, Path(out).expanduser()), model, evaluation)
-
+    @keras_defaults()
     def work(devices: Devices) -> Classifier:
         if out is not None and devices.is_chief:
             require_vacant(out)
         listing = partition.listing_of(data, data_dir, settings.seed)
         photos = partition.for_fit(listing, settings.seed, devices)
-        return training.fit(photos, settings, devices, save)
+        fitted = training.fit(photos, settings, devices)
+        if devices.is_chief:
+            if out is not None:
+                folder = _save_at_or_beside(fitted.model, Path(out).expanduser())
+                _leave_report(folder, fitted.model, fitted.evaluation)
+            shutil.rmtree(fitted.checkpoints, ignore_errors=True)
+        return fitted.model
 
     return strategies.distribute(work)
 
 
 def load(path: PathLike) -> Classifier:
-    """Read a saved model. No code from it is run."""
+    """Read a saved model. No code from it is run.
+
+    Args:
+        path: A folder that `fit` or `Classifier.save` wrote, in this release or an earlier one.
+
+    Returns:
+        The classifier.
+
+    Example:
+        >>> keras_cooc.load("saved_models/birds")
+        <Classifier: cooc on resnet18, 3 classes>
+    """
     return Classifier.load(path)
 
 
+@keras_defaults()
 def evaluate(
     model: Classifier | PathLike,
     data: Data,
@@ -103,8 +135,20 @@ def evaluate(
     """Score a model on the test photos of `data`.
 
     Data with no test or validation split is scored on every photo that the model has not learned
-    from. Classes are matched by name. `report` names an HTML file to write, which may replace an
-    earlier report but no other file.
+    from. Classes are matched by name.
+
+    Args:
+        model: A classifier, or its folder.
+        data: Anything that `fit` takes.
+        data_dir: An unpacked copy of a named data set.
+        report: An HTML file to write. It may replace an earlier report, but no other file.
+
+    Returns:
+        The answers, and the metrics that follow from them.
+
+    Example:
+        >>> keras_cooc.evaluate(model, "birds").images
+        9
     """
     from keras_cooc.reports import page
 
@@ -112,17 +156,13 @@ def evaluate(
     model = _classifier(model)
     listing = partition.listing_of(data, data_dir, model.record.settings.seed)
     photos = partition.for_evaluation(listing, model.classes, model.learned)
-    answers = list(_outputs(model, photos.test, ("probabilities", "doubtful")))
-    probabilities = np.stack([answer["probabilities"] for answer in answers])
-    doubtful = np.array([answer["doubtful"] for answer in answers], bool)
-    evaluation = Evaluation(
-        model.classes, photos.test, probabilities, doubtful, photos.unreadable, photos.notes
-    )
+    evaluation = scoring.score(model.classes, _outputs(model, photos.test, scoring.OUTPUTS), photos)
     if file:
         page.write(file, model, evaluation, photos.name, linear=None)
     return evaluation
 
 
+@keras_defaults()
 def explain(
     model: Classifier | PathLike,
     photos: Photos,
@@ -140,6 +180,14 @@ def explain(
             that was explained. No file in it is replaced.
         label: The class to explain; by default each photo's likeliest.
         pairs: The most pairs for each photo.
+
+    Returns:
+        An explanation for each photo.
+
+    Example:
+        >>> (explanation,) = keras_cooc.explain(model, "photo.jpg", pairs=2)
+        >>> explanation.label, len(explanation.pairs)
+        ('capped-barred', 2)
     """
     from keras_cooc.reports import explanations
 
@@ -147,6 +195,7 @@ def explain(
     return explanations.explain(_classifier(model), photos, folder, label, pairs)
 
 
+@keras_defaults()
 def enroll(
     model: Classifier | PathLike, data: Data, *, data_dir: PathLike | None = None
 ) -> Classifier:
@@ -154,6 +203,18 @@ def enroll(
 
     Photos of a class that the model has already are added to it. Nothing is trained again, and
     the earlier photos are not needed.
+
+    Args:
+        model: A classifier, or its folder. It stays as it is.
+        data: Anything that `fit` takes. Of data with a split, the test photos are left out.
+        data_dir: An unpacked copy of a named data set.
+
+    Returns:
+        The larger classifier, not yet saved.
+
+    Example:
+        >>> set(keras_cooc.enroll(model, "more-birds").classes) - set(model.classes)
+        {'stranger'}
     """
     from keras_cooc.methods import METHODS
 
@@ -165,7 +226,7 @@ def enroll(
     readout = method.enroll(model.readout, outputs, [example.label for example in photos])
     learned = model.learned | {str(example.digest) for example in photos}
     settings = model.record.settings
-    if settings.method in ("cooc", "linear") and (old := settings.training.head) != "cosine":
+    if "head" in used_options(settings) and (old := settings.training.head) != "cosine":
         logger.warning("A %s head cannot take new classes, so a cosine head replaces it.", old)
         settings = replace(settings, training=replace(settings.training, head="cosine"))
     # The figures of the fit say nothing about the new classes.
@@ -195,11 +256,21 @@ def _leave_report(folder: Path, model: Classifier, evaluation: Evaluation | None
         logger.warning("The model is saved, but without its report. %s", error)
 
 
+@keras_defaults()
 def export(model: Classifier | PathLike, path: PathLike, top: int = TOP) -> "Export":
     """Write the model for TensorFlow Serving, as the next version folder: `path`/1, then /2, ….
 
-    The served model names the `top` classes of each photo. The result has the new `folder`, and
-    `instructions` for serving and calling it.
+    Args:
+        model: A classifier, or its folder.
+        path: The folder of the versions, which is created if need be.
+        top: How many classes the served model names for each photo.
+
+    Returns:
+        The new version's `folder`, and `instructions` for serving and calling it.
+
+    Example:
+        >>> keras_cooc.export(model, "served").folder.name
+        '1'
     """
     from keras_cooc import serving
 

@@ -34,7 +34,18 @@ class Entry:
 
 
 def entries(kinds: Iterable[str] = KINDS) -> list[Entry]:
-    """Return what the cache holds of these kinds."""
+    """Return what the cache holds of these kinds.
+
+    Args:
+        kinds: Some of `KINDS`.
+
+    Returns:
+        An entry for each folder.
+
+    Example:
+        >>> {entry.kind for entry in entries(["features"])}
+        {'features'}
+    """
     kinds = set(kinds)
     if not kinds <= set(KINDS):
         raise ValueError(f"kinds must be among {', '.join(KINDS)}; got {sorted(kinds)}.")
@@ -48,7 +59,19 @@ def entries(kinds: Iterable[str] = KINDS) -> list[Entry]:
 
 
 def clear(kinds: Iterable[str] = KINDS) -> list[Entry]:
-    """Remove the entries of these kinds, and return them. Models and weights are not touched."""
+    """Remove the entries of these kinds, and return them. Models and weights are not touched.
+
+    Args:
+        kinds: Some of `KINDS`.
+
+    Returns:
+        The entries that were removed.
+
+    Example:
+        >>> removed = clear(["checkpoints"])
+        >>> entries(["checkpoints"])
+        []
+    """
     removed = entries(kinds)
     for entry in removed:
         # Moved aside first, because a half-removed data set would pass for a whole one.

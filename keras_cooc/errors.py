@@ -2,7 +2,15 @@
 
 
 class CoocError(Exception):
-    """Something is wrong with the input or the environment; the message says what to do."""
+    """Something is wrong with the input or the environment; the message says what to do.
+
+    Example:
+        >>> try:
+        ...     keras_cooc.fit("birds", taps=0)
+        ... except keras_cooc.CoocError as error:
+        ...     print(error)
+        taps must be from 1 to 5; got 0.
+    """
 
 
 class DataError(CoocError, ValueError):

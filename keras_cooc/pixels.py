@@ -40,6 +40,17 @@ def resize(photo: tf.Tensor, side: int) -> tf.Tensor:
     """Stretch whole photos (..., h, w, 3) to float32 (..., side, side, 3), here and in serving.
 
     No edge is cut off, so a point lies at the same fractions of the height and width in both.
+
+    Args:
+        photo: RGB from 0 to 255, of any numeric type.
+        side: That of the model's input.
+
+    Returns:
+        The squares, from 0 to 255.
+
+    Example:
+        >>> keras_cooc.pixels.resize(np.zeros((2, 30, 40, 3), "uint8"), 16).shape
+        TensorShape([2, 16, 16, 3])
     """
     # TensorFlow is quick only at changing the height, so it does that twice, with a turn between.
     for _ in range(2):
@@ -58,7 +69,19 @@ def read(photo: Photo, min_side: int) -> np.ndarray:
 
 
 def load(photo: Photo, side: int) -> np.ndarray:
-    """Read a photo and resize it."""
+    """Read a photo and resize it.
+
+    Args:
+        photo: A path, a Pillow image, an RGB array in 0–255, or an example.
+        side: That of the model's input.
+
+    Returns:
+        Float32 (side, side, 3), from 0 to 255.
+
+    Example:
+        >>> keras_cooc.pixels.load("photo.jpg", 64).shape
+        (64, 64, 3)
+    """
     with tf.device("CPU"):
         return _resizer(side)(read(photo, side)).numpy()
 

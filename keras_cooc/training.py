@@ -2,9 +2,8 @@
 
 import hashlib
 import logging
-import shutil
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import keras
@@ -12,7 +11,8 @@ import numpy as np
 
 from keras_cooc import backbones
 from keras_cooc.data.partition import Partition
-from keras_cooc.distribute.devices import Devices
+from keras_cooc.distribute.devices import Arrays, Devices
+from keras_cooc.evaluation import scoring
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.features import engine
 from keras_cooc.features.extraction import Features, samples_of
@@ -20,25 +20,32 @@ from keras_cooc.heads.readout import Readout
 from keras_cooc.methods import METHODS, linear
 from keras_cooc.methods.job import Job
 from keras_cooc.model.classifier import Classifier
-from keras_cooc.model.folder import Record
+from keras_cooc.model.record import Record
 from keras_cooc.settings import Settings
+from keras_cooc.system.parallel import unbatched
 from keras_cooc.system.storage import cache_folder
 
 logger = logging.getLogger(__name__)
 
 
-def fit(
-    photos: Partition,
-    settings: Settings,
-    devices: Devices,
-    save: Callable[[Classifier, Evaluation | None], None],
-) -> Classifier:
-    """Run the backbone once, fit the method and a linear head, and score both.
+@dataclass(frozen=True)
+class Fit:
+    """A finished fit.
 
-    The chief then calls `save`. The checkpoints outlast that call, so that a kill or a full disk
-    while saving costs no training.
+    Attributes:
+        model: The classifier.
+        evaluation: Its answers for the test photos, if there are any.
+        checkpoints: To be removed once the model is saved, so that a kill or a full disk while
+            saving costs no training.
     """
-    keras.utils.set_random_seed(settings.seed)
+
+    model: Classifier
+    evaluation: Evaluation | None
+    checkpoints: Path
+
+
+def fit(photos: Partition, settings: Settings, devices: Devices) -> Fit:
+    """Run the backbone once, fit the method and a linear head, and score both."""
     backbone = backbones.build(settings.view)
     method = METHODS[settings.method]
 
@@ -66,27 +73,25 @@ def fit(
     train, enrol, test = (features.take(rows) for rows in np.split(range(len(samples)), ends[:-1]))
 
     job = Job(settings, backbone, train, _checkpoints(train, settings), enrol or None)
-    # Building the backbone drew random numbers too, and not as many for every source of weights.
-    keras.utils.set_random_seed(settings.seed)
-    readout = method.fit(job)
+    result = method.fit(job)
+    readout = result.readout
     if readout.decision.threshold is None:
         photos.note(
             "Too few photos could be held out to calibrate the model: its probabilities are rough, "
             'and it never says "not sure".'
         )
 
-    record = Record(job.settings, photos.name, backbone.source, history=job.history)
-    evaluation = None
+    evaluation, figures = None, {}
     if photos.test:
-        evaluation = _evaluate(readout, test, photos)
-        baseline = evaluation if method is linear else _evaluate(linear.fit(job), test, photos)
-        record.figures = {**evaluation.figures(), "linear_top1": baseline.top1}
+        evaluation = baseline = scoring.score(readout.classes, _answers(readout, test), photos)
+        if method is not linear:
+            answers = _answers(linear.baseline(job).readout, test)
+            baseline = scoring.score(readout.classes, answers, photos)
+        figures = {**evaluation.figures(), "linear_top1": baseline.top1}
+    record = Record(result.settings, photos.name, backbone.source, figures, result.history)
     learned = [str(example.digest) for example in photos.train + photos.enrol]
     model = Classifier(_pruned(extractor, readout), readout, record, learned)
-    if devices.is_chief:
-        save(model, evaluation)
-        shutil.rmtree(job.checkpoints, ignore_errors=True)
-    return model
+    return Fit(model, evaluation, job.checkpoints)
 
 
 def _checkpoints(features: Features, settings: Settings) -> Path:
@@ -104,12 +109,8 @@ def _pruned(extractor: keras.Model, readout: Readout) -> keras.Model:
     return keras.Model(extractor.input, outputs, name="backbone")
 
 
-def _evaluate(readout: Readout, test: Features, photos: Partition) -> Evaluation:
+def _answers(readout: Readout, photos: Features) -> Iterator[Arrays]:
     model = readout.model()
-    answers = keras.Model(model.input, [model.output["probabilities"], model.output["doubtful"]])
-    probabilities, doubtful = map(
-        np.concatenate, zip(*test.through(answers, "Testing"), strict=True)
-    )
-    return Evaluation(
-        readout.classes, photos.test, probabilities, doubtful > 0, photos.unreadable, photos.notes
-    )
+    wanted = keras.Model(model.input, {name: model.output[name] for name in scoring.OUTPUTS})
+    for batch in photos.through(wanted, "Testing"):
+        yield from unbatched(batch)

@@ -2,7 +2,10 @@ import os
 import shutil
 from pathlib import Path
 
+import pillow_heif
 import pytest
+
+pillow_heif.register_heif_opener()  # for writing HEIC; the package reads it without this
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_cooc.settings import PRESETS, Settings, flatten, idle, resolve
+from keras_cooc.settings import PRESETS, Settings, flatten, resolve, used_options
 
 
 def test_no_options_give_the_defaults():
@@ -52,9 +52,10 @@ def test_numpys_numbers_become_plain_ones():
         ({}, "head", "learning_rate"),
         ({"epochs": 1}, "learning_rate", "rank"),
         ({"method": "gmm"}, "components", "rank"),
+        ({"method": "gmm", "head": "svm"}, "seed", "head"),
         ({"method": "isv"}, "rank", "filters"),
         ({"method": "linear", "ldcnn": True}, "descriptor_size", "salient"),
     ],
 )
 def test_options_of_no_effect_are_known(options, used, unused):
-    assert idle(resolve(**options)) & {used, unused} == {unused}
+    assert used_options(resolve(**options)) & {used, unused} == {used}

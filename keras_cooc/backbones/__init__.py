@@ -2,24 +2,21 @@
 
 import logging
 from collections.abc import Callable
-from pathlib import Path
 
 from keras_cooc.backbones import convolutional, dinov2
 from keras_cooc.backbones.backbone import Backbone, map_names
-from keras_cooc.backbones.weights import locate
+from keras_cooc.backbones.weights import Weights, locate
 from keras_cooc.errors import ModelError
-from keras_cooc.settings import BACKBONES, View
+from keras_cooc.settings import View, network
 
 __all__ = ["Backbone", "build", "map_names"]
 
 logger = logging.getLogger(__name__)
 
-# A builder gets the weights as a local path, or as None for those of keras.applications.
-BUILDERS: dict[str, Callable[[View, Path | None], Backbone]] = {
+BUILDERS: dict[str, Callable[[View, Weights], Backbone]] = {
     "dinov2": dinov2.build,
     "resnet": convolutional.resnet,
-    "resnet152": convolutional.resnet152,
-    "vgg16": convolutional.vgg16,
+    "vgg": convolutional.vgg16,
 }
 
 
@@ -29,11 +26,11 @@ def build(view: View) -> Backbone:
     Raises:
         ModelError: if its weights cannot be had. There is never a random start.
     """
-    network = BACKBONES[view.backbone]
+    row = network(view.backbone)
     failures: list[str] = []
-    for source in [view.weights] if view.weights else network.sources:
+    for source in [view.weights] if view.weights else row.sources:
         try:
-            backbone = BUILDERS[network.family](view, locate(source))
+            backbone = BUILDERS[row.family.name](view, locate(source))
         except MemoryError:
             raise
         except Exception as error:  # Keras's downloader raises the bare class

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import keras
 
+from keras_cooc.system.process import random_state_kept
+
 
 def map_names(names: Iterable[str]) -> list[str]:
     """Pick the names of feature maps, from the earliest tap to the last."""
@@ -49,7 +51,8 @@ class Backbone:
 
     def trainable_top(self) -> keras.Model:
         """Return a copy of `top` whose tapped layers learn. BatchNormalization stays frozen."""
-        top = keras.models.clone_model(self.top)
+        with random_state_kept():
+            top = keras.models.clone_model(self.top)
         top.set_weights(self.top.get_weights())
         top.trainable = True
         for layer in top.layers:

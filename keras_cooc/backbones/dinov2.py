@@ -1,12 +1,10 @@
 """DINOv2, with a small first look that finds the subject for a closer second one."""
 
-from pathlib import Path
-
 import keras
 
 from keras_cooc.backbones.backbone import Backbone
 from keras_cooc.backbones.dinov2_checkpoint import Checkpoint
-from keras_cooc.backbones.weights import standardize
+from keras_cooc.backbones.weights import Weights, normalised
 from keras_cooc.layers import ClassAttention, SubjectWindow, Zoom
 from keras_cooc.settings import View
 
@@ -15,16 +13,14 @@ from keras_cooc.settings import View
 ATTENTIVE_BLOCKS = 2
 
 
-def build(view: View, weights: Path | None) -> Backbone:
+def build(view: View, weights: Weights) -> Backbone:
     """Tap the last blocks, after the final normalisation. `pooled` joins their class tokens."""
-    if weights is None:
-        raise ValueError("keras.applications has no DINOv2")
     checkpoint = Checkpoint(weights)
     blocks = [checkpoint.block(index) for index in range(checkpoint.depth)]
     cut = len(blocks) - max(view.taps, ATTENTIVE_BLOCKS)
 
     def look(square: keras.KerasTensor, depth: int) -> keras.KerasTensor:
-        x = standardize(square)
+        x = normalised(square, weights.normalisation)
         for layer in [*checkpoint.embedding(square.shape[1]), *blocks[:depth]]:
             x = layer(x)
         return x

@@ -4,32 +4,26 @@ Nothing is approximated. The network reads its tokens only through layer normali
 ignore a token's mean, so all that adds to the tokens is centred once, here.
 """
 
-import json
-from pathlib import Path
-
 import keras
 import numpy as np
-import safetensors.numpy
 
+from keras_cooc.backbones.weights import Weights
 from keras_cooc.layers.transformer import EPSILON, Tokens, TransformerBlock
 
 Affine = tuple[np.ndarray, np.ndarray]
 
 
 class Checkpoint:
-    """The pretrained weights in a folder. Each method returns new layers."""
+    """The pretrained weights. Each method returns new layers."""
 
-    def __init__(self, folder: Path) -> None:
-        config = json.loads((folder / "config.json").read_bytes())
+    def __init__(self, weights: Weights) -> None:
+        config = weights.config
         if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
             raise ValueError("it is not a small, base or large DINOv2 without registers")
         self.depth, self.heads = config["num_hidden_layers"], config["num_attention_heads"]
         self.width, self.patch = config["hidden_size"], config["patch_size"]
         # A fine-tuned classifier holds the network under a prefix.
-        self._arrays = {
-            name.removeprefix("dinov2."): array.astype(np.float32, copy=False)
-            for name, array in safetensors.numpy.load_file(folder / "model.safetensors").items()
-        }
+        self._arrays = weights.arrays("dinov2.")
 
     def embedding(self, side: int) -> list[keras.Layer]:
         """Return the layers from a standardised square of `side` pixels to tokens."""

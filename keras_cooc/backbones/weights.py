@@ -1,45 +1,110 @@
-"""Where a backbone's weights are, and the preprocessing that goes with them."""
+"""Where a backbone's weights are, and the normalisation that goes with them."""
 
+import json
 import logging
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import keras
 import numpy as np
+import safetensors
+from huggingface_hub.errors import EntryNotFoundError
+
+from keras_cooc.settings.backbones import BACKBONES, CAFFE, IMAGENET, Normalisation
 
 logger = logging.getLogger(__name__)
 
-HUB_FILES = ("config.json", "model.safetensors")
+CONFIG, TENSORS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+
+_IN_THE_TABLE = {source: x for row in BACKBONES.values() for source, x in row.sources.items()}
 
 
-def locate(source: str) -> Path | None:
-    """Return the local path of some weights, or None for those of `keras.applications`."""
+@dataclass(frozen=True)
+class Weights:
+    """A set of pretrained weights.
+
+    Attributes:
+        path: Their file, or None for those that `keras.applications` downloads.
+        config: What `config.json` says, if there is one beside them.
+        normalisation: The one that they were trained with.
+    """
+
+    path: Path | None
+    config: dict[str, Any]
+    normalisation: Normalisation
+
+    @property
+    def for_keras(self) -> bool:
+        """Whether they are for `keras.applications`, and not in PyTorch's layout."""
+        return self.path is None or self.path.suffix == ".h5"
+
+    def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
+        """Return the arrays by name, in float32: only those under `prefix`, if there are any."""
+        with safetensors.safe_open(str(self.path), "numpy") as file:
+            names = file.keys()
+            names = [name for name in names if name.startswith(prefix)] or names
+            return {
+                name.removeprefix(prefix): file.get_tensor(name).astype(np.float32, copy=False)
+                for name in names
+            }
+
+
+def locate(source: str) -> Weights:
+    """Find the weights that `source` names, and download them if need be."""
     if source == "imagenet":
-        return None
-    if source.startswith("hf://"):
-        return _download(source.removeprefix("hf://"))
-    path = Path(source).expanduser()
+        return Weights(None, {}, _IN_THE_TABLE[source])
+    path = _download(source) if source.startswith("hf://") else Path(source).expanduser()
     if not path.exists():
         raise FileNotFoundError("no such file or folder")
-    return path.parent if path.name in HUB_FILES else path
+    if path.suffix == ".h5":
+        return Weights(path, {}, CAFFE)
+    folder = path if path.is_dir() else path.parent
+    file = path if path.suffix == ".safetensors" else folder / TENSORS
+    config = _read(folder / CONFIG)
+    return Weights(file, config, _IN_THE_TABLE.get(source) or _stated(folder, config))
 
 
-def _download(model: str) -> Path:
-    # Asking the cache first spares a warm run the network, and an offline one its retries.
-    files = [huggingface_hub.try_to_load_from_cache(model, name) for name in HUB_FILES]
-    if not all(isinstance(file, str) for file in files):
-        logger.info("Downloading the weights of %s", model)
-        files = [huggingface_hub.hf_hub_download(model, name) for name in HUB_FILES]
-    return Path(str(files[0])).parent
+def normalised(pixels: keras.KerasTensor, normalisation: Normalisation) -> keras.KerasTensor:
+    """Prepare RGB in 0–255 for a set of weights."""
+    mean, deviation, bgr = normalisation
+    if bgr:
+        pixels = keras.ops.flip(pixels, -1)
+    # Not `Rescaling`, which looks up Keras's data format anew at every call.
+    return keras.layers.Normalization(
+        mean=[255 * x for x in mean], variance=[(255 * x) ** 2 for x in deviation]
+    )(pixels)
 
 
-def standardize(pixels: keras.KerasTensor) -> keras.KerasTensor:
-    """Prepare RGB in 0–255 for weights trained in PyTorch: ImageNet's mean and deviation."""
-    mean, deviation = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-    scale, offset = 1 / (255 * deviation), -mean / deviation
-    return keras.layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
+def _stated(folder: Path, config: dict[str, Any]) -> Normalisation:
+    """Return the normalisation that a checkpoint of timm or of transformers states."""
+    if "mean" in (timm := config.get("pretrained_cfg", {})):
+        return Normalisation(tuple(timm["mean"]), tuple(timm["std"]))
+    if "image_mean" in (preprocessor := _read(folder / PREPROCESSOR)):
+        return Normalisation(tuple(preprocessor["image_mean"]), tuple(preprocessor["image_std"]))
+    return IMAGENET
 
 
-def caffe(pixels: keras.KerasTensor) -> keras.KerasTensor:
-    """Prepare RGB in 0–255 for Keras's own VGG16 and ResNet152 weights: centred BGR."""
-    return keras.layers.Rescaling(1.0, [-103.939, -116.779, -123.68])(keras.ops.flip(pixels, -1))
+def _read(file: Path) -> dict[str, Any]:
+    return json.loads(file.read_bytes()) if file.exists() else {}
+
+
+def _download(source: str) -> Path:
+    model = source.removeprefix("hf://")
+
+    def fetch(name: str) -> Path:
+        # Asking the cache first spares a warm run the network, and an offline one its retries.
+        file = huggingface_hub.try_to_load_from_cache(model, name)
+        if not isinstance(file, str):
+            if name == TENSORS:
+                logger.info("Downloading the weights of %s", model)
+            file = huggingface_hub.hf_hub_download(model, name)
+        return Path(file)
+
+    config = _read(fetch(CONFIG))
+    if source not in _IN_THE_TABLE and "pretrained_cfg" not in config:
+        with suppress(EntryNotFoundError):
+            fetch(PREPROCESSOR)
+    return fetch(TENSORS)

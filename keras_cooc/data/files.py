@@ -23,6 +23,16 @@ def find_photos(
     Raises:
         DataError: A path is missing or there is no photo. This is raised by the call itself,
             before any photo is yielded.
+
+    Args:
+        paths: One or many files and folders.
+
+    Returns:
+        An iterator over the photos' paths.
+
+    Example:
+        >>> len(list(find_photos(["photo.jpg", "birds/test"])))
+        10
     """
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
     if not given:

@@ -33,6 +33,11 @@ class Survey:
         unreadable: The path of each example left out, and a sentence that names it and says why.
         duplicates: The sets of examples that show the same picture, or nearly.
         notes: Sentences for the user about those duplicates.
+
+    Example:
+        >>> found = survey(keras_cooc.data.load("birds"))
+        >>> all(example.digest for example in found.listing.examples)
+        True
     """
 
     listing: Listing
@@ -45,6 +50,17 @@ def survey(listing: Listing, devices: "Devices | None" = None) -> Survey:
     """Decode every photo once, small; raise `DataError` if none can be read.
 
     Each worker of `devices` opens only its share, and all get the same result.
+
+    Args:
+        listing: The photos.
+        devices: The workers of a fit, if several share it.
+
+    Returns:
+        The readable photos, with duplicates in one group, and what was wrong with the others.
+
+    Example:
+        >>> survey(keras_cooc.data.load("birds")).unreadable
+        ()
     """
     from keras_cooc.distribute.devices import ALONE  # the rest of this package needs no TensorFlow
 

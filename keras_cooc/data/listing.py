@@ -28,6 +28,10 @@ class Example:
         group: Examples of one group stay on one side of any split that we make.
         box: (x0, y0, x1, y1) in pixels of the upright photo, which is cropped to it.
         digest: A hash of the file's bytes and the box, filled in by `survey`.
+
+    Example:
+        >>> Example("photo.jpg", "Arctic tern", split="train").name
+        ('Arctic tern', 'photo.jpg')
     """
 
     path: Path
@@ -56,6 +60,10 @@ class Listing:
         name: A short name, stored in a form that is safe as a folder's name.
         examples: The photos, in the same order on every run.
         note: What the user should be told about the source, in plain sentences.
+
+    Example:
+        >>> Listing("terns", (Example("a.jpg", "Common"), Example("b.jpg", "Arctic"))).classes
+        ['Arctic', 'Common']
     """
 
     name: str

@@ -2,20 +2,20 @@
 
 import math
 import os
-import warnings
 
 import numpy as np
-import pillow_heif
+from pi_heif import HeifImageFile, is_supported
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_cooc.data.listing import Box
 from keras_cooc.errors import PhotoError
+from keras_cooc.system.process import Override
 
 MAX_PIXELS = 200_000_000
 
 # Content decides among these, not the file's name. Pillow knows others, one of which (EPS) would
 # run Ghostscript on a scraped file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
 _TOO_LARGE = f"it is above the limit of {MAX_PIXELS // 10**6} megapixels"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -27,13 +27,13 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-pillow_heif.register_heif_opener()
-
-# Pillow's own limit is for the whole process: it warns from 89 megapixels and refuses from 179,
-# which is less than phones take. Move both steps to ours.
-if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
+# Pillow's own limit warns from 89 megapixels and refuses from 179, which is less than phones take.
+# It has no other switch than this global one.
+_OUR_LIMIT = Override[int | None](
+    lambda: Image.MAX_IMAGE_PIXELS,
+    lambda limit: setattr(Image, "MAX_IMAGE_PIXELS", limit),
+    lambda theirs: theirs and max(theirs, MAX_PIXELS),
+)
 
 
 def read_photo(
@@ -52,22 +52,46 @@ def read_photo(
 
     Raises:
         PhotoError: The photo is missing, damaged, not a photo, or above 200 megapixels.
+
+    Returns:
+        The pixels.
+
+    Example:
+        >>> read_photo("photo.jpg", box=(0, 0, 40, 30)).shape
+        (30, 40, 3)
     """
     try:
-        if isinstance(source, np.ndarray):
-            return _to_rgb(_crop(_from_array(source), box))
-        if isinstance(source, Image.Image):
-            return _to_rgb(_crop(_upright(source), box))
-        with Image.open(source, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(_TOO_LARGE)
-            ratio = _decode_smaller(image, min_side, box) if min_side else 1
-            return _to_rgb(_crop(_upright(image), box, ratio))
+        with _OUR_LIMIT:
+            return _read(source, min_side, box)
     except MemoryError:
         raise
     except Exception as error:  # Decoders meet damage with errors of many types.
         name = "the array" if isinstance(source, np.ndarray) else source
         raise PhotoError(f"Cannot read {name}: {_reason(error)}.") from error
+
+
+def _read(
+    source: str | os.PathLike[str] | np.ndarray | Image.Image, min_side: int | None, box: Box | None
+) -> np.ndarray:
+    if isinstance(source, np.ndarray):
+        return _to_rgb(_crop(_from_array(source), box))
+    if isinstance(source, Image.Image):
+        return _to_rgb(_crop(_upright(source), box))
+    with _open(source) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(_TOO_LARGE)
+        ratio = _decode_smaller(image, min_side, box) if min_side else 1
+        return _to_rgb(_crop(_upright(image), box, ratio))
+
+
+def _open(path: str | os.PathLike[str]) -> Image.Image:
+    """Open HEIC by its plugin's class, since registering that would change Pillow for everyone."""
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        if not is_supported(os.fspath(path)):
+            raise
+    return HeifImageFile(os.fspath(path))
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -31,6 +31,13 @@ def load(
 
     Raises:
         DataError: The data cannot be had or understood.
+
+    Returns:
+        The photos, with their labels and any split.
+
+    Example:
+        >>> len(load("birds").split("train"))
+        18
     """
     folder = None if data_dir is None else Path(data_dir).expanduser()
     if folder and not folder.is_dir():

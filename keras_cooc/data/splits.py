@@ -18,6 +18,19 @@ def hold_out(
     """Return (kept, held), each in the given order, with about `fraction` of each class held.
 
     Every class keeps at least one example, and gives at least one if its groups allow.
+
+    Args:
+        examples: The photos.
+        fraction: From 0 to below 1.
+        seed: Chooses among the possible splits.
+
+    Returns:
+        The examples that are kept, and those that are held out.
+
+    Example:
+        >>> kept, held = hold_out(keras_cooc.data.load("birds").split("train"), 1 / 3)
+        >>> len(kept), len(held)
+        (12, 6)
     """
     if not 0 <= fraction < 1:
         raise SettingsError(f"The share to hold out must be from 0 to below 1, got {fraction}.")
@@ -57,6 +70,18 @@ def folds(examples: Sequence[Example], count: int, seed: int = 0) -> np.ndarray:
 
     Each class is spread as evenly as its groups allow, so only a class of one group is ever
     missing from the other folds. With fewer groups than folds, the last folds are empty.
+
+    Args:
+        examples: The photos.
+        count: How many folds to make.
+        seed: Chooses among the possible splits.
+
+    Returns:
+        Integers (examples,).
+
+    Example:
+        >>> np.bincount(folds(keras_cooc.data.load("birds").examples, 3)).tolist()
+        [9, 9, 9]
     """
     if count < 2:
         raise SettingsError(f"Expected at least 2 folds, got {count}.")

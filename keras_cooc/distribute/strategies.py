@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from keras_cooc.distribute.devices import ALONE, Devices, grow_memory
+from keras_cooc.distribute.devices import ALONE, Devices
 from keras_cooc.errors import DeviceError
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,6 @@ _LOST_WORKER = (
 
 def distribute(work: Callable[[Devices], T]) -> T:
     """Call `work` with the caller's strategy, or else TF_CONFIG's, or else all local devices."""
-    grow_memory()
     if not tf.distribute.has_strategy():
         return _watch(work, _cluster() or _local())
     strategy = tf.distribute.get_strategy()

@@ -23,6 +23,11 @@ class Evaluation:
         doubtful: Whether each photo was flagged.
         unreadable: For each photo that could not be read, a sentence that names it.
         notes: Sentences on other photos left out, and on duplicates.
+
+    Example:
+        >>> result = keras_cooc.evaluate(model, "birds")
+        >>> result.probabilities.shape, result.rank_accuracy(3)
+        ((9, 3), 1.0)
     """
 
     classes: list[str]
@@ -58,14 +63,17 @@ class Evaluation:
 
     @property
     def images(self) -> int:
+        """How many photos were scored."""
         return len(self.examples)
 
     @property
     def top1(self) -> float:
+        """The share of photos whose likeliest class is right."""
         return self.rank_accuracy(1)
 
     @property
     def top5(self) -> float:
+        """The share of photos whose true class is among the five likeliest."""
         return self.rank_accuracy(5)
 
     @property

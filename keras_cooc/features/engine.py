@@ -17,6 +17,7 @@ import tensorflow as tf
 from keras_cooc.distribute.devices import ALONE, Arrays, Devices
 from keras_cooc.errors import DeviceError
 from keras_cooc.layers import TransformerBlock
+from keras_cooc.system.keras_settings import keras_defaults
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ _CPUINFO = Path("/proc/cpuinfo")
 _BELOW_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2\w*|AVX512_CORE(_VNNI)?", re.IGNORECASE)
 # Tracing switches the layers' precision for a moment, which no other thread may see.
 _tracing = threading.Lock()
+_KEEP_THEIR_PRECISION = (keras.Model, keras.layers.Normalization, keras.layers.Rescaling)
 
 
 @functools.cache
@@ -73,7 +75,7 @@ def precision(model: keras.Model, policy: str) -> Iterator[None]:
         before = [layer.dtype_policy for layer in layers]
         try:
             for layer in layers:
-                if not isinstance(layer, keras.Model | keras.layers.Rescaling):
+                if not isinstance(layer, _KEEP_THEIR_PRECISION):
                     layer.dtype_policy = policy
             yield
         finally:
@@ -122,7 +124,8 @@ class Engine:
         count = len(pixels)
         parts: Sequence[dict[str, tf.Tensor]]
         if self.eager:
-            parts = [self.backbone(pixels)]
+            with keras_defaults():
+                parts = [self.backbone(pixels)]
         else:
             # XLA compiles each shape anew, and devices take equal parts.
             if count < size and (self.xla or self.devices.local):
@@ -156,7 +159,11 @@ class Engine:
         return graph(lambda *arguments: self.devices.run(lambda *part: replica(*part), *arguments))
 
     def _trace(self, pixels: tf.Tensor, weights: list[tf.Tensor]) -> dict[str, tf.Tensor]:
-        with precision(self.backbone, self.policy), keras.StatelessScope() as scope:
+        with (
+            keras_defaults(),
+            precision(self.backbone, self.policy),
+            keras.StatelessScope() as scope,
+        ):
             # The scope's constructor would cast each value back to its variable's type.
             for update in zip(self.backbone.variables, weights, strict=True):
                 scope.add_update(update)

@@ -19,7 +19,7 @@ from keras_cooc.errors import SettingsError
 from keras_cooc.system.storage import cache_folder, folder_size, staged
 
 # Raise this when photos are read or resized in another way, or a backbone's graph changes.
-VERSION = 2
+VERSION = 3
 BUDGET_VARIABLE = "KERAS_COOC_CACHE_GB"
 DEFAULT_BUDGET_GB = 32.0
 # The model itself is still to be written, usually to the same disk.

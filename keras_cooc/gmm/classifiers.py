@@ -210,7 +210,9 @@ class ISVClassifier(_OffsetClassifier):
     While it fits, the images' first-order statistics lie in a temporary file.
 
     Args:
-        ubm, relevance_factor, normalize: As for `MAPClassifier`.
+        ubm: A `UBM` to clone and fit, or a fitted one in a `FrozenEstimator`. None means `UBM()`.
+        relevance_factor: How many descriptors move a component's mean half way to their own.
+        normalize: Score as if every class's offset had unit length. The paper does not.
         rank: The session subspace's size. None means that of `subspace_init`, or else 16.
         max_iter: Training iterations for the subspace. Zero keeps the start.
         subspace_init: The starting U (components × dim, rank). By default it is random.
@@ -220,6 +222,12 @@ class ISVClassifier(_OffsetClassifier):
         subspace_: U (components × dim, rank), in the descriptors' units.
         ubm_, classes_, offsets_: As for `MAPClassifier`.
         counts_, count_classes_: Descriptors by component, a row an image, and each row's class.
+
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> images = [rng.normal(shift, size=(40, 3)) for shift in (0, 0, 1, 1)]
+        >>> ISVClassifier(UBM(2), rank=2, random_state=0).fit(images, [5, 5, 7, 7]).subspace_.shape
+        (6, 2)
     """
 
     _state = (*_OffsetClassifier._state, "subspace")

@@ -14,6 +14,15 @@ _FEWEST_PHOTOS = 9
 _PRIOR_PHOTOS = 3
 
 
+# Pairs of rows to train on and rows to score.
+HeldOut = list[tuple[np.ndarray, np.ndarray]]
+
+
+def scored(labels: np.ndarray, held_out: HeldOut) -> np.ndarray:
+    """Return the labels of all rows to score, in their order."""
+    return np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
+
+
 def temperature(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """Return the scale that best turns held-out `scores` into probabilities, and its log loss.
 

@@ -14,9 +14,9 @@ from sklearn.metrics.pairwise import cosine_similarity
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.heads import calibration
+from keras_cooc.heads.calibration import HeldOut, scored
 from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import CosineScores, Decision
-from keras_cooc.methods.job import HeldOut, scored
 
 # Whitening changes only this many leading directions; the rest vary too little to matter.
 RANK = 512

@@ -13,6 +13,15 @@ from keras_cooc.layers.cooccurrence import CoOccurrence, Shape
 
 # Bounds the slope of the square root near zero; the value is the paper's authors'.
 _ROOT_EPSILON = 1e-8
+_CONVOLUTION_ARGUMENTS = (
+    "activation",
+    "use_bias",
+    "data_format",
+    "kernel_initializer",
+    "bias_initializer",
+    "kernel_regularizer",
+    "bias_regularizer",
+)
 
 
 @keras.saving.register_keras_serializable(package="keras_cooc")
@@ -21,11 +30,17 @@ class CoOccurrenceBlock(keras.layers.Layer):
 
     Args:
         filters: How many maps the convolution makes.
-        max_offset: As for `CoOccurrence`.
+        max_offset: Search only offsets of at most this many rows and columns. `None` searches
+            all of them, and 0 is bilinear pooling.
         smoothing: The Gaussian's standard deviation, in map cells. 0 turns smoothing off.
         activation: Applied to the convolution's output.
         use_bias: Whether the convolution has a bias.
-        data_format: As for `CoOccurrence`.
+        data_format: `"channels_last"` or `"channels_first"`. Defaults to
+            `keras.config.image_data_format()`.
+        kernel_initializer: Initializer of the convolution's kernel.
+        bias_initializer: Initializer of its bias.
+        kernel_regularizer: Regularizer of its kernel.
+        bias_regularizer: Regularizer of its bias.
 
     Call arguments:
         inputs: `(batch, height, width, channels)`, or `(batch, channels, height, width)` with
@@ -50,6 +65,10 @@ class CoOccurrenceBlock(keras.layers.Layer):
         activation: str | Callable | None = "relu",
         use_bias: bool = True,
         data_format: str | None = None,
+        kernel_initializer: Any = "he_normal",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
         **kwargs: Any,
     ) -> None:
         if not 0 <= smoothing < math.inf:
@@ -71,7 +90,10 @@ class CoOccurrenceBlock(keras.layers.Layer):
             kernel_size=1,
             activation=activation,
             use_bias=use_bias,
-            kernel_initializer="he_normal",
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
             data_format=self.data_format,
             dtype=self.dtype_policy,
             name="convolution",
@@ -107,13 +129,12 @@ class CoOccurrenceBlock(keras.layers.Layer):
         return input_shape[0], self.filters**2
 
     def get_config(self) -> dict[str, Any]:
+        convolution = self.convolution.get_config()
         return super().get_config() | {
             "filters": self.filters,
             "max_offset": self.max_offset,
             "smoothing": self.smoothing,
-            "activation": keras.activations.serialize(self.convolution.activation),
-            "use_bias": self.convolution.use_bias,
-            "data_format": self.data_format,
+            **{name: convolution[name] for name in _CONVOLUTION_ARGUMENTS},
         }
 
 

@@ -2,7 +2,7 @@
 
 Every gain and scale is folded into the nearest matrix, by `backbones/dinov2_checkpoint.py`, and
 tokens go through the matrices as plain rows. TensorFlow then fuses each product with its bias and
-activation, which on a processor is faster than KerasHub's layers are even under XLA.
+activation.
 """
 
 import math

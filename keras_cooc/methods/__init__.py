@@ -1,4 +1,4 @@
-"""The ways from cached features to a classifier's head."""
+"""The ways from cached features to a classifier's readout."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -9,7 +9,7 @@ from keras_cooc.backbones import Backbone
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.heads.readout import Readout
 from keras_cooc.methods import cooccurrence, linear, patches
-from keras_cooc.methods.job import Job
+from keras_cooc.methods.job import Job, Result
 from keras_cooc.settings import Settings
 
 
@@ -23,11 +23,11 @@ class Method(Protocol):
     def extractor(self, backbone: Backbone, settings: Settings) -> keras.Model:
         """Return the model from pixels to the features to cache, `pooled` among them."""
 
-    def fit(self, job: Job) -> Readout:
-        """Learn from the cached features."""
+    def fit(self, job: Job) -> Result:
+        """Train on the cached features."""
 
     def enroll(self, readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
-        """Return a head in which each photo has joined the class that it names."""
+        """Return a readout in which each photo has joined the class that it names."""
 
 
 METHODS: dict[str, Method] = {

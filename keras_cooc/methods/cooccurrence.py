@@ -5,11 +5,11 @@ import math
 import keras
 
 from keras_cooc.backbones import Backbone, map_names
-from keras_cooc.heads.readout import Readout, named_inputs
+from keras_cooc.heads.readout import named_inputs
 from keras_cooc.layers import CoOccurrenceBlock
 from keras_cooc.methods import last_layer, stages
 from keras_cooc.methods.initialisation import initialise
-from keras_cooc.methods.job import Job
+from keras_cooc.methods.job import Job, Result
 from keras_cooc.methods.last_layer import ENROLS_FROM, enroll
 from keras_cooc.settings import Blocks, Settings
 
@@ -22,7 +22,7 @@ def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     return backbone.model([*backbone.top.output, *below])
 
 
-def fit(job: Job) -> Readout:
+def fit(job: Job) -> Result:
     """Initialise the blocks, run the stages that the settings ask for, and fit the head."""
     options, training = job.settings.blocks, job.settings.training
     shapes = job.features.shapes
@@ -31,29 +31,38 @@ def fit(job: Job) -> Readout:
         names.append("gate")
     if options.join:
         names.append("pooled")
-    blocks = {name: _block(name, options) for name in map_names(shapes)}
+    blocks = {
+        name: _block(name, options, job.settings.seed + tap)
+        for tap, name in enumerate(map_names(shapes))
+    }
 
     inputs = named_inputs({name: shapes[name] for name in names})
     encoder = _encoder(inputs, inputs, blocks, options)
     for name, block in blocks.items():
         initialise(block, job.features, name, job.settings)
 
+    history = []
     supervised = bool(training.epochs or training.tune_epochs)
     if supervised:
         trainer = stages.Trainer(job.features, job.validation, job.settings, job.checkpoints)
-        job.history += trainer.run("one", encoder, training.epochs)
+        history += trainer.run("one", encoder, training.epochs)
         if training.tune_epochs:
             top = job.backbone.trainable_top()
             inputs = named_inputs({"below": shapes["below"]})
             encoder = _encoder(inputs, top(inputs["below"]), blocks, options)
-            job.history += trainer.run("two", encoder, training.tune_epochs, pretrained=top)
-    return last_layer.fit(encoder, job, supervised)
+            history += trainer.run("two", encoder, training.tune_epochs, pretrained=top)
+    return Result(last_layer.fit(encoder, job, supervised), job.settings, history)
 
 
-def _block(name: str, options: Blocks) -> CoOccurrenceBlock:
+def _block(name: str, options: Blocks, seed: int) -> CoOccurrenceBlock:
     activation = "relu" if options.relu else None
     return CoOccurrenceBlock(
-        options.filters, options.max_offset, options.smoothing, activation, name=f"{name}_block"
+        options.filters,
+        options.max_offset,
+        options.smoothing,
+        activation,
+        kernel_initializer=keras.initializers.HeNormal(seed),
+        name=f"{name}_block",
     )
 
 

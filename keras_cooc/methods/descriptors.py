@@ -13,7 +13,7 @@ from keras_cooc.heads.readout import named_inputs
 from keras_cooc.layers import EachPatch, PatchList
 from keras_cooc.methods import fc6
 from keras_cooc.methods.job import Job
-from keras_cooc.settings import Settings
+from keras_cooc.settings import Settings, network
 
 # This many patches show the principal directions well enough.
 _PCA_PATCHES = 12_000
@@ -31,11 +31,11 @@ def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     vector, kept = whole.output["pooled"], ["pooled"]
     if settings.view.fc6 and settings.patches.ldcnn:
         vector, kept = fc6.whole_photo(whole.output["pool5"]), ["pooled", "pool5"]
-    network = keras.Model(whole.input, vector, name="network")
+    describer = keras.Model(whole.input, vector, name="network")
     outputs = {name: whole.output[name] for name in kept}
     for size in settings.patches.patch_size:
         cells = _cells(size, side, grid)
-        layer = EachPatch(network, round(cells * side / grid), grid - cells + 1)
+        layer = EachPatch(describer, round(cells * side / grid), grid - cells + 1)
         outputs[f"patches_{size}"] = layer(whole.input)
     return keras.Model(whole.input, outputs, name="backbone")
 
@@ -51,7 +51,7 @@ def describe(job: Job, size: int, narrow: Affine | None) -> tuple[Tensors, keras
     options = job.settings.patches
     inputs, grid, gate = _patches(job, size, narrow)
     if narrow is None:
-        if "gate" not in job.backbone.top.output:  # a few of a ReLU's outputs dwarf the rest
+        if network(job.settings.view.backbone).family.rectified:  # a few outputs dwarf the rest
             grid = keras.ops.sqrt(grid)
         grid = keras.layers.UnitNormalization()(grid)
         listed = keras.Model(inputs, PatchList(options.salient)(grid, gate))

@@ -1,4 +1,4 @@
-"""What every method is given."""
+"""What every method is given, and what it returns."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,32 +10,25 @@ import numpy as np
 from keras_cooc.backbones import Backbone
 from keras_cooc.data import folds, hold_out
 from keras_cooc.features.extraction import Features
+from keras_cooc.heads.calibration import HeldOut
+from keras_cooc.heads.readout import Readout
 from keras_cooc.settings import Settings
 
 VALIDATION_SHARE = 0.15
 FOLDS = 5
 
-# Pairs of rows to learn from and rows to score.
-HeldOut = list[tuple[np.ndarray, np.ndarray]]
 
-
-def scored(labels: np.ndarray, held_out: HeldOut) -> np.ndarray:
-    """Return the labels of all rows to score, in their order."""
-    return np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
-
-
-@dataclass
+@dataclass(frozen=True)
 class Job:
     """One fit. No test photo is in it.
 
     Attributes:
-        settings: What to fit. A method that chooses among several values leaves the one it kept.
+        settings: What to fit.
         backbone: The frozen network.
         features: Those of the training and validation photos, mirror images included.
         checkpoints: A folder that only this very job uses, and finds again after a crash.
         enrolment: If given, the final classes are those of these photos alone, and `features`
             serves only to learn what all classes share.
-        history: Each gradient stage adds a row for each of its epochs.
     """
 
     settings: Settings
@@ -43,7 +36,6 @@ class Job:
     features: Features
     checkpoints: Path
     enrolment: Features | None = None
-    history: list[dict[str, Any]] = field(default_factory=list)
 
     @cached_property
     def validation(self) -> np.ndarray:
@@ -75,3 +67,18 @@ class Job:
             for held in masks
         ]
         return [(train, score) for train, score in pairs if len(score) and np.ptp(labels[train])]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a method has trained.
+
+    Attributes:
+        readout: All that follows the backbone.
+        settings: The job's; where the method chose among several values, with the one it kept.
+        history: A row for each epoch of gradient descent.
+    """
+
+    readout: Readout
+    settings: Settings
+    history: list[dict[str, Any]] = field(default_factory=list)

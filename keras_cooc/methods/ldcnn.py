@@ -14,6 +14,7 @@ from keras_cooc.heads.affine import Affine
 from keras_cooc.heads.readout import named_inputs
 from keras_cooc.methods import fc6
 from keras_cooc.methods.job import Job
+from keras_cooc.settings import used_options
 from keras_cooc.system.progress import progress
 
 BATCH = 32
@@ -35,7 +36,7 @@ def whole_photo(job: Job) -> keras.Model:
     else:
         inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
         # A shared pass gives the layer the last map, whose class token is the last of the taps'.
-        shared = job.settings.method != "linear" and not job.settings.patches.each_patch
+        shared = "patch_size" in used_options(job.settings) and not job.settings.patches.each_patch
         seen = map_names(job.features.shapes)[-1] if shared else "pooled"
         below = inputs["pooled"][:, -job.features.shapes[seen][-1] :]
     return keras.Model(inputs, below)
@@ -58,12 +59,17 @@ def train(job: Job) -> Affine:
     _descend([output], top, labels, random, "LDCNN, step one")
 
     output.trainable = False
-    narrow = keras.layers.Dense(job.settings.patches.descriptor_size, "relu")
-    fc7 = keras.layers.Dense(top.size, "relu")
+    narrow = _hidden_layer(job.settings.patches.descriptor_size, job.settings.seed)
+    fc7 = _hidden_layer(top.size, job.settings.seed + 1)
     below = Embeddings(photos.through(whole_photo(job), "Encoding"))
     centre, scale = _descend([narrow, fc7, output], below, labels, random, "LDCNN, step two")
     kernel, bias = narrow.get_weights()
     return kernel * scale, bias - centre @ kernel * scale
+
+
+def _hidden_layer(units: int, seed: int) -> keras.layers.Dense:
+    initializer = keras.initializers.GlorotUniform(seed)
+    return keras.layers.Dense(units, "relu", kernel_initializer=initializer)
 
 
 def _descend(

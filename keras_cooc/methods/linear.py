@@ -1,14 +1,16 @@
 """The baseline: a linear head on the frozen backbone's global vector."""
 
+from dataclasses import replace
+
 import keras
 
 from keras_cooc.backbones import Backbone
 from keras_cooc.heads.affine import dense
-from keras_cooc.heads.readout import Readout, named_inputs
+from keras_cooc.heads.readout import named_inputs
 from keras_cooc.methods import fc6, last_layer, ldcnn
-from keras_cooc.methods.job import Job
+from keras_cooc.methods.job import Job, Result
 from keras_cooc.methods.last_layer import ENROLS_FROM, enroll
-from keras_cooc.settings import Settings
+from keras_cooc.settings import Patches, Settings, Training, used_options
 
 __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
@@ -20,10 +22,9 @@ def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     return backbone.model()
 
 
-def fit(job: Job) -> Readout:
+def fit(job: Job) -> Result:
     """Fit the head on the global vector, or on its LDCNN, at unit length."""
-    # As another method's baseline, this is always the plain vector.
-    retrained = job.settings.method == "linear" and job.settings.patches.ldcnn
+    retrained = job.settings.patches.ldcnn
     if retrained:
         below = ldcnn.whole_photo(job)
         inputs, vector = below.input, dense(ldcnn.train(job))(below.output)
@@ -31,6 +32,13 @@ def fit(job: Job) -> Readout:
         inputs = named_inputs({"pooled": job.features.shapes["pooled"]})
         vector = inputs["pooled"]
     embedding = keras.layers.UnitNormalization()(vector)
-    return last_layer.fit(
-        keras.Model(inputs, {"embedding": embedding}, name="encoder"), job, retrained
-    )
+    encoder = keras.Model(inputs, {"embedding": embedding}, name="encoder")
+    return Result(last_layer.fit(encoder, job, retrained), job.settings)
+
+
+def baseline(job: Job) -> Result:
+    """Fit the plain global vector, with the same kind of last layer if the job's method has one."""
+    settings = job.settings
+    training = settings.training if "head" in used_options(settings) else Training()
+    plain = replace(settings, method="linear", patches=Patches(), training=training)
+    return fit(replace(job, settings=plain))

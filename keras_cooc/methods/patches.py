@@ -18,8 +18,8 @@ from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import Decision, LinearScores, Supervector
 from keras_cooc.methods import descriptors, ldcnn
 from keras_cooc.methods.descriptors import extractor
-from keras_cooc.methods.job import Job, scored
-from keras_cooc.settings import Patches
+from keras_cooc.methods.job import Job, Result
+from keras_cooc.settings import Patches, used_options
 
 __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
@@ -103,10 +103,9 @@ class _Trial:
         )
 
 
-def fit(job: Job) -> Readout:
+def fit(job: Job) -> Result:
     """Keep the settings that do best on held-out photos, and fit them on all."""
     best = min(_trials(job), key=_Trial.loss)
-    job.settings = replace(job.settings, patches=best.options)
     classes, photos = job.features.classes, best.photos
     estimator = best.estimator.fit(photos, job.features.labels)
     some = _scores(estimator, photos.take(np.arange(len(photos))[:256]), len(classes))
@@ -119,7 +118,8 @@ def fit(job: Job) -> Readout:
         decision = calibration.extend(decision, classes, job.enrolment.classes)
         classes = job.enrolment.classes
     state = estimator.get_state()
-    return _readout(classes, _encoder(best.describer, state), decision, state)
+    readout = _readout(classes, _encoder(best.describer, state), decision, state)
+    return Result(readout, replace(job.settings, patches=best.options))
 
 
 def enroll(readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
@@ -139,7 +139,7 @@ def _trials(job: Job) -> Iterator[_Trial]:
     narrow = ldcnn.train(job) if options.ldcnn else None
     has_dev = any(example.split == "val" for example in job.features.examples)
     held_out = job.held_out(cross_validate=not (options.ldcnn or has_dev))
-    truth = scored(labels, held_out)
+    truth = calibration.scored(labels, held_out)
     classes, devices = len(job.features.classes), job.features.devices
 
     for size in options.patch_size:
@@ -149,7 +149,7 @@ def _trials(job: Job) -> Iterator[_Trial]:
         # A mixture sees no label, so all folds can share it.
         for ubm in _mixtures(photos, options, seed, devices):
             components = ubm.n_components
-            for rank in options.rank if job.settings.method == "isv" else options.rank[:1]:
+            for rank in options.rank if _has_sessions(job) else options.rank[:1]:
                 estimator = _estimator(job, ubm, rank)
                 held = [np.zeros((0, classes), np.float32)]
                 for train, score in held_out:
@@ -175,9 +175,13 @@ def _mixtures(
         yield FrozenEstimator(ubm)
 
 
+def _has_sessions(job: Job) -> bool:
+    return "rank" in used_options(job.settings)
+
+
 def _estimator(job: Job, ubm: FrozenEstimator, rank: int) -> Estimator:
     unit = job.settings.patches.unit_offsets
-    if job.settings.method == "gmm":
+    if not _has_sessions(job):
         return MAPClassifier(ubm, normalize=unit)
     return ISVClassifier(ubm, rank=rank, normalize=unit, random_state=job.settings.seed)
 

@@ -11,15 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from keras_cooc import pixels
-from keras_cooc.distribute.devices import Arrays, grow_memory
+from keras_cooc.distribute.devices import Arrays
 from keras_cooc.errors import PhotoError, SettingsError
 from keras_cooc.features.engine import BATCH, MANY_PHOTOS, Engine
 from keras_cooc.heads.readout import Readout, call_with
 from keras_cooc.model import folder as model_folder
-from keras_cooc.model.folder import Record
+from keras_cooc.model.record import Record
 from keras_cooc.pixels import Photo, Photos, gather
 from keras_cooc.settings import TOP
-from keras_cooc.system.parallel import batched, map_ahead
+from keras_cooc.system.keras_settings import keras_defaults
+from keras_cooc.system.parallel import batched, map_ahead, unbatched
 from keras_cooc.system.progress import progress
 
 
@@ -33,6 +34,11 @@ class Prediction:
         probabilities: Theirs, calibrated.
         doubtful: Whether the photo fits even its best class badly, as an unlisted one would.
         error: Why the photo could not be read, in which case there are no labels.
+
+    Example:
+        >>> (answer,) = model.predict("photo.jpg")
+        >>> answer.path, answer.labels[0], answer.error
+        ('photo.jpg', 'capped-barred', None)
     """
 
     path: str | None
@@ -53,8 +59,14 @@ class Classifier:
         record: The settings and the figures of the fit.
         learned: The digests of the photos that it learned from.
         folder: Where it was last saved or loaded from, if anywhere.
+
+    Example:
+        >>> square = keras_cooc.pixels.load("photo.jpg", model.side)
+        >>> model.model(square[None])["probabilities"].shape
+        TensorShape([1, 3])
     """
 
+    @keras_defaults()
     def __init__(
         self, backbone: keras.Model, readout: Readout, record: Record, learned: Iterable[str]
     ) -> None:
@@ -82,7 +94,9 @@ class Classifier:
         return self.backbone.input.shape[1]
 
     @property
+    @keras_defaults()
     def model(self) -> keras.Model:
+        """The whole Keras model, from pixels to named outputs."""
         if self._model is None:
             square = keras.Input((self.side, self.side, 3), name="pixels")
             features = self.backbone(square)
@@ -92,14 +106,35 @@ class Classifier:
         return self._model
 
     def predict(self, photos: Photos, top: int = TOP) -> list[Prediction]:
-        """Return the `top` classes of each photo: paths, folders, or RGB arrays in 0–255.
+        """Name the likeliest classes of each photo.
 
-        A photo that cannot be read keeps its place, with an `error`.
+        Args:
+            photos: One or many paths, folders, Pillow images, or RGB arrays in 0–255.
+            top: How many classes to name.
+
+        Returns:
+            An answer for each photo. One that cannot be read keeps its place, with an `error`.
+
+        Example:
+            >>> [answer.labels for answer in model.predict("photo.jpg", top=1)]
+            [['capped-barred']]
         """
         return list(self.stream(photos, top))
 
     def stream(self, photos: Photos, top: int = TOP) -> Iterator[Prediction]:
-        """Like `predict`, but yield each answer as soon as it is known."""
+        """Like `predict`, but yield each answer as soon as it is known.
+
+        Args:
+            photos: One or many paths, folders, Pillow images, or RGB arrays in 0–255.
+            top: How many classes to name.
+
+        Yields:
+            An answer for each photo, in their order.
+
+        Example:
+            >>> sum(answer.error is None for answer in model.stream("birds/test"))
+            9
+        """
         if top < 1:
             raise SettingsError(f"top must be at least 1; got {top}.")
         photos = gather(photos)
@@ -117,9 +152,19 @@ class Classifier:
     def embed(
         self, photos: Photos, on_error: Callable[[Photo, PhotoError], None] | None = None
     ) -> np.ndarray:
-        """Return each photo's feature vector, (photos, size).
+        """Return each photo's feature vector.
 
-        A photo that cannot be read raises `PhotoError`, or else goes to `on_error` and has no row.
+        Args:
+            photos: One or many paths, folders, Pillow images, or RGB arrays in 0–255.
+            on_error: Called with each photo that cannot be read, and the reason. Without it, such a
+                photo raises `PhotoError`.
+
+        Returns:
+            Float32 (photos, size), with no row for an unreadable photo.
+
+        Example:
+            >>> len(model.embed("birds/test"))
+            9
         """
         photos = gather(photos)
         size = self.readout.encoder.output["embedding"].shape[1]
@@ -135,7 +180,19 @@ class Classifier:
         return embeddings[:rows]
 
     def run(self, photos: Sequence[Photo], names: Iterable[str]) -> Iterator[Arrays | PhotoError]:
-        """Yield the named outputs of `model` for each photo in turn, or why it cannot be read."""
+        """Yield the named outputs of `model` for each photo in turn, or why it cannot be read.
+
+        Args:
+            photos: Paths, Pillow images or arrays; no folders.
+            names: Those of the outputs that are wanted.
+
+        Yields:
+            A dict of arrays, or a `PhotoError`.
+
+        Example:
+            >>> next(model.run(["photo.jpg"], ["scores"]))["scores"].shape
+            (3,)
+        """
         engine = self._engine(len(photos))
         outputs = self._outputs(tuple(names), engine.eager)
 
@@ -148,10 +205,7 @@ class Classifier:
         def answer(batch: list[np.ndarray | PhotoError]) -> list[Arrays | PhotoError]:
             squares = [square for square in batch if isinstance(square, np.ndarray)]
             arrays = outputs(engine(np.stack(squares))) if squares else {}
-            arrays = {name: np.asarray(value) for name, value in arrays.items()}
-            rows = (
-                dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)
-            )
+            rows = unbatched({name: np.asarray(value) for name, value in arrays.items()})
             return [each if isinstance(each, PhotoError) else next(rows) for each in batch]
 
         batches = batched(map_ahead(load, photos), BATCH)
@@ -172,6 +226,7 @@ class Classifier:
         return self._engines[kind]
 
     def _outputs(self, names: tuple[str, ...], eager: bool) -> Any:
+        @keras_defaults()
         def outputs(features: Arrays) -> dict[str, tf.Tensor]:
             everything = {**features, **call_with(self._readout_model, features)}
             return {name: everything[name] for name in names}
@@ -184,16 +239,38 @@ class Classifier:
         return self._graphs[names]
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the model to a new or empty folder, whole or not at all, and return the folder."""
+        """Write the model to a new or empty folder, whole or not at all.
+
+        Args:
+            path: The folder.
+
+        Returns:
+            Its path, which `folder` then gives too.
+
+        Example:
+            >>> model.save("copy").name
+            'copy'
+        """
         folder = model_folder.require_vacant(path)
         model_folder.write(folder, self.model, self.readout, self.record, self.learned)
         self.folder = folder
         return folder
 
     @classmethod
+    @keras_defaults()
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a folder that `save` wrote. No code from it is run."""
-        grow_memory()
+        """Read a folder that `save` wrote. No code from it is run.
+
+        Args:
+            path: The folder.
+
+        Returns:
+            The classifier.
+
+        Example:
+            >>> keras_cooc.Classifier.load("saved_models/birds").side
+            128
+        """
         folder = Path(path).expanduser()
         model, readout, record, learned = model_folder.read(folder)
         classifier = cls(model.get_layer("backbone"), readout, record, learned)

@@ -4,9 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -14,24 +12,13 @@ import safetensors.numpy
 
 from keras_cooc.errors import ModelError
 from keras_cooc.heads.readout import Readout
-from keras_cooc.settings import Settings, flatten, resolve
+from keras_cooc.model.record import FORMAT_VERSION, READERS, Record
+from keras_cooc.system.process import random_state_kept
 from keras_cooc.system.storage import occupied, require_writable, staged, writing
 
-FORMAT_VERSION = 1
 MODEL_FILE = "model.keras"
 RECORD_FILE = "record.json"
 STATISTICS_FILE = "statistics.safetensors"
-
-
-@dataclass
-class Record:
-    """How a classifier came to be; saved as JSON beside it."""
-
-    settings: Settings
-    data: str = ""
-    weights: str = ""
-    figures: dict[str, Any] = field(default_factory=dict)
-    history: list[dict[str, Any]] = field(default_factory=list)
 
 
 def write(
@@ -41,8 +28,7 @@ def write(
     saved = {
         "format_version": FORMAT_VERSION,
         "classes": readout.classes,
-        **asdict(record),
-        "settings": flatten(record.settings),
+        **record.to_json(),
     }
     arrays = {name: np.array(x, order="C") for name, x in readout.statistics.items()}
     arrays["learned"] = np.frombuffer(" ".join(sorted(learned)).encode(), np.uint8)
@@ -67,7 +53,7 @@ def read(folder: Path) -> tuple[keras.Model, Readout, Record, list[str]]:
                 f"{FORMAT_VERSION}. Upgrade keras-cooc."
             )
         classes = saved.pop("classes")
-        record = Record(**{**saved, "settings": resolve(**saved["settings"])})
+        record = READERS[version](saved)
 
         file = folder / STATISTICS_FILE
         statistics = safetensors.numpy.load_file(file)
@@ -75,7 +61,8 @@ def read(folder: Path) -> tuple[keras.Model, Readout, Record, list[str]]:
 
         file = folder / MODEL_FILE
         _check_archive(file)
-        model = keras.saving.load_model(file.resolve(), compile=False, safe_mode=True)
+        with random_state_kept():
+            model = keras.saving.load_model(file.resolve(), compile=False, safe_mode=True)
         parts = model.get_layer("head").layers[-3:]
         if model.output["scores"].shape[1] != len(classes):
             raise ValueError(f"it does not have the {len(classes)} classes of {RECORD_FILE}")

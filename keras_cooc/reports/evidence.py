@@ -1,6 +1,5 @@
 """Which pairs of maps speak for a class in a photo, and where in the photo they fire."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from keras_cooc.errors import ModelError
 from keras_cooc.layers.correlation import best_offsets
 from keras_cooc.layers.windows import WHOLE_PHOTO
 from keras_cooc.model.classifier import Classifier
-from keras_cooc.settings import BACKBONES
+from keras_cooc.settings import network
 
 Point = tuple[float, float]
 
@@ -96,15 +95,7 @@ class PairWeights:
     def span(self, cells: int) -> tuple[float, float]:
         """Return where a row of a map's cells starts and ends, as fractions of what was seen."""
         view = self.model.record.settings.view
-        family, side = BACKBONES[view.backbone].family, view.image_size
-        start, stride = 0.0, side / cells
-        if family.startswith("resnet"):
-            # Its strides centre cell i on pixel i × stride, half a cell before the tile's middle.
-            stride = 2 ** math.ceil(math.log2(stride))
-            start = (1 - stride) / 2
-        elif family == "vgg16":  # its pooling drops the pixels that are left over
-            stride = 2 ** math.floor(math.log2(stride))
-        return start / side, (start + cells * stride) / side
+        return network(view.backbone).family.span(cells, view.image_size)
 
 
 @dataclass

@@ -1,13 +1,32 @@
+import json
+import os
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from keras_cooc import backbones
 from keras_cooc.backbones.weights import locate
 from keras_cooc.errors import ModelError
 from keras_cooc.settings import BACKBONES, resolve
 
-ON_THE_HUB = [name for name, row in BACKBONES.items() if row.sources[-1].startswith("hf://")]
+# timm's ResNet152 has the blocks of its ResNet50, and is not worth a download of its own.
+ON_THE_HUB = [name for name in BACKBONES if name != "resnet152"]
+
+
+def on_the_hub(name):
+    return list(BACKBONES[name].sources)[-1]
+
+
+@pytest.fixture(scope="module")
+def references():
+    """PyTorch's outputs for a generated picture and, with the test data, for a real photo."""
+    files = [Path(__file__).with_name("pytorch.npz")]
+    if folder := os.environ.get("KERAS_COOC_TEST_DATA"):
+        files.append(Path(folder, "reference", "backbones.npz"))
+    return [np.load(file) for file in files]
 
 
 def build(**options):
@@ -19,22 +38,43 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("name", ON_THE_HUB)
-def test_matches_pytorch_before_and_after_saving(name, shared, tmp_path):
-    reference = np.load(shared / "reference" / "backbones.npz")
+def test_matches_pytorch_before_and_after_saving(name, references, tmp_path):
     key = name.replace("-", "_")
-    weights = BACKBONES[name].sources[-1]
-    model = build(
-        backbone=name, weights=weights, image_size=224, glance=0, taps=3, fc6=name == "vgg16"
-    ).model()
-    model.save(tmp_path / "backbone.keras")
+    view = {"image_size": 224, "glance": 0, "taps": 3, "fc6": name == "vgg16"}
+    models = [build(backbone=name, weights=on_the_hub(name), **view).model()]
+    if name != "dinov2-large":  # over a gigabyte, of the same layers as the smaller ones
+        models[0].save(tmp_path / "backbone.keras")
+        models.append(keras.saving.load_model(tmp_path / "backbone.keras"))
 
-    for each in (model, keras.saving.load_model(tmp_path / "backbone.keras")):
-        features = each(reference["image"][None].astype("float32"))
-        last = features["map_2"].numpy()[0]
-        assert_close(last.mean((0, 1)), reference[f"{key}_mean"])
-        assert_close(last[0, 1], reference[f"{key}_corner"])
-        pooled = next(f"{key}_{k}" for k in ("cls", "fc6", "mean") if f"{key}_{k}" in reference)
-        assert_close(features["pooled"][0, -len(reference[pooled]) :], reference[pooled])
+    first, *others = references
+    for reference in [first, *(each for each in others if f"{key}_mean" in each)]:
+        for model in models:
+            features = model(reference["image"][None].astype("float32"))
+            last = features["map_2"].numpy()[0]
+            assert_close(last.mean((0, 1)), reference[f"{key}_mean"])
+            assert_close(last[0, 1], reference[f"{key}_corner"])
+            pooled = next(f"{key}_{k}" for k in ("cls", "fc6", "mean") if f"{key}_{k}" in reference)
+            assert_close(features["pooled"][0, -len(reference[pooled]) :], reference[pooled])
+
+
+def test_resnet152_takes_weights_in_timms_layout(tmp_path):
+    """Each block that the depth adds to ResNet50 is silenced, so the two must agree."""
+    source = locate(on_the_hub("resnet50"))
+    arrays = source.arrays()
+    for stage, blocks in ((2, range(4, 8)), (3, range(6, 36))):
+        second = {n: x for n, x in arrays.items() if n.startswith(f"layer{stage}.1.")}
+        for index in blocks:
+            for name, array in second.items():
+                arrays[name.replace(".1.", f".{index}.")] = array * ("bn3" not in name)
+    arrays = {name: x for name, x in arrays.items() if x.ndim}
+    safetensors.numpy.save_file(arrays, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(source.config | {"architecture": "resnet152"}))
+
+    deep = build(backbone="resnet152", weights=str(tmp_path), image_size=64).model()
+    assert sum(weight.ndim == 4 for weight in deep.weights) == 151 + 4  # and four shortcuts
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 64, 64, 3)).astype("float32")
+    expected = build(backbone="resnet50", image_size=64).model()(pixels)["map_0"]
+    assert_close(deep(pixels)["map_0"], expected.numpy())
 
 
 def test_resnet152_has_the_taps_and_preprocessing_of_keras(random_resnet152):
@@ -61,7 +101,7 @@ def test_vgg16_with_keras_weights_has_the_preprocessing_of_keras(tmp_path):
 
 
 def test_stage_two_trains_a_copy_of_the_tapped_convolutions_only():
-    folder = locate(BACKBONES["resnet18"].sources[0])
+    folder = locate(on_the_hub("resnet18")).path.parent
     backbone = build(backbone="resnet18", weights=str(folder), image_size=64, taps=1)
     top = backbone.trainable_top()
     assert [tuple(weight.shape) for weight in top.trainable_weights] == [(3, 3, 512, 512)] * 2
@@ -78,6 +118,6 @@ def test_weights_that_cannot_be_had_are_an_error_with_advice(tmp_path):
 
 def test_weights_of_another_network_are_refused():
     with pytest.raises(ModelError, match="resnet50"):
-        build(backbone="resnet50", weights=BACKBONES["dinov2-small"].sources[0])
+        build(backbone="resnet50", weights=on_the_hub("dinov2-small"))
     with pytest.raises(ModelError, match="DINOv2"):
-        build(backbone="dinov2-small", weights=BACKBONES["resnet18"].sources[0])
+        build(backbone="dinov2-small", weights=on_the_hub("resnet18"))

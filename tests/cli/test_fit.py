@@ -38,10 +38,9 @@ def fitted(monkeypatch, tiny_model):
     model = keras_cooc.load(tiny_model)
     model.meanwhile = lambda: None
 
-    def fit(photos, settings, devices, save):
+    def fit(photos, settings, devices):
         model.meanwhile()
-        save(model, None)
-        return model
+        return training.Fit(model, None, Path("no checkpoints"))
 
     monkeypatch.setattr(training, "fit", fit)
     monkeypatch.setattr(page, "write", lambda *_: None)
@@ -195,7 +194,7 @@ def test_a_full_disk_leaves_no_model_and_no_draft(refused, fitted, tiny_photos, 
 
 
 def test_without_held_out_photos_no_accuracy_is_claimed(run, fitted, tiny_photos):
-    fitted.record.figures = {}
+    fitted.record.figures.clear()
     output = run("fit", tiny_photos).stdout
     assert "not measured" in output
     assert "%" not in output

@@ -33,7 +33,8 @@ def test_quick_answers_load_no_tensorflow(spawn, words, status, said):
 
 def test_help_lists_every_option_once_and_the_common_ones_first(run):
     listed = re.findall(r"^  (?:-h, )?(--[\w-]+)", run("fit", "--help").stdout, re.MULTILINE)
-    assert listed[:5] == ["--data-dir", "--out", "--method", "--backbone", "--preset"]
+    assert listed[:5] == ["--out", "--data-dir", "--preset", "--method", "--backbone"]
+    assert listed.index("--help") < 12
     own = ["--data-dir", "--out", "--preset", "--help"]
     assert sorted(listed) == sorted([*own, *map(options.flag, settings.OPTIONS)])
 

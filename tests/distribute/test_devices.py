@@ -100,9 +100,11 @@ def growth(monkeypatch):
 
 
 @pytest.mark.parametrize("verb", [keras_cooc.fit, keras_cooc.load])
-def test_memory_grows_before_anything_is_read(verb, growth, tmp_path):
+def test_the_library_leaves_the_growth_of_memory_to_its_caller(verb, growth, tmp_path):
     with pytest.raises(keras_cooc.CoocError):
         verb(tmp_path / "absent")
+    assert growth == {"first": None, "second": None}
+    devices.grow_memory()
     assert growth == {"first": True, "second": True}
 
 

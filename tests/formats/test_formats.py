@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import keras_cooc
-from keras_cooc.model.folder import FORMAT_VERSION
+from keras_cooc.model.record import FORMAT_VERSION
 from tests.formats.write_models import write_folder
 
 FOLDERS = sorted(record.parent for record in Path(__file__).parent.glob("*/*/record.json"))
@@ -74,3 +74,8 @@ def test_it_exports_alike(released, tmp_path):
     answers = served.signatures["predict_pixels"](pixels=np.stack(released.questions))
     expected = np.sort(released.answer("probabilities"))[:, ::-1]
     np.testing.assert_allclose(answers["probabilities"], expected, atol=1e-3)
+
+
+def test_it_loads_whatever_todays_checks_allow(released, monkeypatch):
+    monkeypatch.setattr(keras_cooc.settings.resolution, "_check", None)
+    assert keras_cooc.load(released.folder).record == released.model.record

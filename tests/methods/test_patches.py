@@ -261,7 +261,7 @@ def test_the_papers_systems_use_fc6_where_there_is_one(preset, backbone):
         ({"xy": True}, "xy does not apply to cooc"),
         ({"ldcnn": True}, "ldcnn does not apply to cooc"),
         ({"method": "linear", "each_patch": True}, "each_patch does not apply to linear"),
-        ({"method": "isv", "epochs": 2}, "epochs trains co-occurrence blocks"),
+        ({"method": "isv", "epochs": 2}, "epochs does not apply to isv; choose cooc"),
         ({"method": "isv", "patch_size": [14, 225]}, "at most image_size"),
         ({"method": "isv", "each_patch": True, "glance": 154}, "glance must be 0"),
         ({"method": "gmm", "components": (4, 0)}, "components must be from 1"),

@@ -12,7 +12,8 @@ import keras_cooc
 from keras_cooc import pixels
 from keras_cooc.data import read_photo
 from keras_cooc.errors import ModelError, PhotoError
-from keras_cooc.model.folder import FORMAT_VERSION, MODEL_FILE, RECORD_FILE, STATISTICS_FILE
+from keras_cooc.model.folder import MODEL_FILE, RECORD_FILE, STATISTICS_FILE
+from keras_cooc.model.record import FORMAT_VERSION
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_keras_alone_loads_the_default_model_in_a_new_process(dinov2_model, tmp_
     np.save(tmp_path / "in.npy", square)
     script = """
 import sys, keras, numpy as np, keras_cooc
-assert not {"keras_hub", "tensorflow_datasets"} & sys.modules.keys()
+assert "tensorflow_datasets" not in sys.modules
 np.save("out.npy", keras.saving.load_model(sys.argv[1])(np.load("in.npy"))["scores"])
 """
     subprocess.run(

@@ -9,7 +9,7 @@ from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock, Decision
 from keras_cooc.layers.windows import Zoom
 from keras_cooc.model.classifier import Classifier
-from keras_cooc.model.folder import Record
+from keras_cooc.model.record import Record
 from keras_cooc.settings import resolve
 
 

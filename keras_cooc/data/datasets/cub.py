@@ -35,7 +35,18 @@ def load_cub(data_dir: Path | None = None) -> Listing:
 
 
 def cub_boxes(data_dir: str | os.PathLike[str] | None = None) -> dict[Path, Box]:
-    """Return the bird's (x0, y0, x1, y1) for each example's path. Some overrun their photo."""
+    """Return the bird's (x0, y0, x1, y1) for each example's path. Some overrun their photo.
+
+    Args:
+        data_dir: `CUB_200_2011` or its parent. Without it, the data set is downloaded.
+
+    Returns:
+        The boxes, in pixels.
+
+    Example:
+        >>> list(cub_boxes("CUB_200_2011").values())
+        [(10.0, 20.0, 40.0, 60.0)]
+    """
 
     def corners(text: str) -> Box:
         x, y, width, height = map(float, text.split())

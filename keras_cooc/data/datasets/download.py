@@ -7,6 +7,7 @@ from pathlib import Path
 
 from keras_cooc.data.datasets.folders import cached_photos
 from keras_cooc.errors import DataError
+from keras_cooc.system.process import contained_imports
 from keras_cooc.system.progress import progress
 
 _PATIENCE_SECONDS = 10
@@ -52,8 +53,9 @@ def _unpack(archive: Archive, folder: Path) -> None:
 
 
 def _download(archive: Archive, scratch: Path) -> Path:
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.core.download.checksums import UrlInfo
+    with contained_imports():
+        import tensorflow_datasets as tfds
+        from tensorflow_datasets.core.download.checksums import UrlInfo
 
     expected = UrlInfo(tfds.core.utils.Size(archive.size), archive.sha256, filename=None)
     manager = tfds.download.DownloadManager(

@@ -11,6 +11,7 @@ from keras_cooc.data.datasets.download import check_reachable
 from keras_cooc.data.datasets.folders import cached_photos
 from keras_cooc.data.listing import SPLIT_NAMES, Example, Listing, name_some
 from keras_cooc.errors import DataError
+from keras_cooc.system.process import contained_imports
 from keras_cooc.system.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,8 @@ def load_tfds(name: str, data_dir: Path | None) -> Listing:
 
 
 def _prepare(name: str, data_dir: Path | None) -> Any:
-    import tensorflow_datasets as tfds
+    with contained_imports():
+        import tensorflow_datasets as tfds
 
     try:
         builder = tfds.builder(name, data_dir=data_dir)

@@ -32,6 +32,10 @@ def max_correlation(maps: tf.Tensor, max_offset: int | None = None) -> tf.Tensor
     Returns:
         `(batch, n, n)`, symmetric, of the type of `maps`. Its gradient flows through the offsets
         that `best_offsets` gives.
+
+    Example:
+        >>> max_correlation(tf.ones((1, 3, 3, 2))).numpy().tolist()
+        [[[9.0, 9.0], [9.0, 9.0]]]
     """
     maps = tf.convert_to_tensor(maps)
     values = _run(_correlate, maps, max_offset)
@@ -44,6 +48,19 @@ def best_offsets(maps: tf.Tensor, max_offset: int | None = None) -> tf.Tensor:
 
     Entry `[b, i, j]` lays `maps[b, y + dy, x + dx, j]` over `maps[b, y, x, i]`, and entry
     `[b, j, i]` is its negative. A pair with an all-zero map gets `(0, 0)`.
+
+    Args:
+        maps: `(batch, height, width, n)`, of any floating-point type.
+        max_offset: The most rows and columns by which to shift, or `None` for no limit.
+
+    Returns:
+        The offsets.
+
+    Example:
+        >>> maps = np.zeros((1, 3, 3, 2), "float32")
+        >>> maps[0, 0, 0, 0] = maps[0, 1, 2, 1] = 1
+        >>> best_offsets(maps)[0, 0, 1].numpy().tolist()
+        [1, 2]
     """
     maps = tf.convert_to_tensor(maps)
     _, offsets = _run(_locate, maps, max_offset)
