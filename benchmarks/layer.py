@@ -1,18 +1,17 @@
 """Time `CoOccurrence`, called eagerly, beside the plain FFT and shifted matrix products.
 
-    python benchmarks/layer.py PLAIN.py [--headline-only]
+    python benchmarks/layer.py [--headline-only]
 
-PLAIN.py defines `plain_cooccurrence(maps)`: every pair's 2-D FFT correlation, with autodiff.
 Both baselines run inside `tf.function`. Times are milliseconds an image, the best of a few calls.
 """
 
 import argparse
 import functools
-import runpy
 import time
 
 import numpy as np
 import tensorflow as tf
+from plain_cooccurrence import plain_cooccurrence
 from processes import peak_gigabytes
 
 from keras_cooc.layers.cooccurrence import CoOccurrence
@@ -102,18 +101,20 @@ def report_memory():
     print(f"the first call of the process took {extra:.2f} s more than a later one\n")
 
 
-def report_headline(plain):
+def report_headline():
     print("| Maps, batch 8 | Pass | Layer | Plain FFT | Ratio |\n|---|---|---|---|---|")
     for side, n in HEADLINE_SHAPES:
         maps = random_maps(8, side, n)
         names = ["forward", "forward + backward"]
-        for name, *pair in zip(names, passes(CoOccurrence()), passes(plain, graph), strict=True):
+        for name, *pair in zip(
+            names, passes(CoOccurrence()), passes(plain_cooccurrence, graph), strict=True
+        ):
             (ours, theirs), _ = in_turns([(function, maps) for function in pair])
             cells = f"{ours:.1f} | {theirs:.0f} | {theirs / ours:.0f}×"
             print(f"| {side}×{side}×{n} | {name} | {cells} |", flush=True)
 
 
-def report_shapes(plain):
+def report_shapes():
     print("\nForward / forward + backward\n")
     print("| Maps | Batch | Offsets | Layer | × plain FFT | × shifted products |")
     print("|---|---|---|---|---|---|")
@@ -121,7 +122,7 @@ def report_shapes(plain):
     for (side, n), batch in [(shape, batch) for shape in SHAPES for batch in (1, 16)]:
         maps = random_maps(batch, side, n)
         # The plain FFT takes two images at a time, at the same cost for any range of offsets.
-        fft = [measure(function, maps[:2])[0] for function in passes(plain, graph)]
+        fft = [measure(function, maps[:2])[0] for function in passes(plain_cooccurrence, graph)]
         for max_offset in (None, 5):
             layer = CoOccurrence(max_offset)
             shifted = functools.partial(shifted_products, max_offset=max_offset)
@@ -148,14 +149,12 @@ def main():
     # Each baseline is traced anew for each shape, on purpose.
     tf.get_logger().setLevel("ERROR")
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("plain", help="the file that defines plain_cooccurrence")
     parser.add_argument("--headline-only", action="store_true", help="skip the table of shapes")
     arguments = parser.parse_args()
-    plain = runpy.run_path(arguments.plain)["plain_cooccurrence"]
     report_memory()
-    report_headline(plain)
+    report_headline()
     if not arguments.headline_only:
-        report_shapes(plain)
+        report_shapes()
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Time every feature through every interface, beside the plain alternatives.
 
-    python benchmarks/speed.py CUB_FOLDER PROBE.py PROBE_PYTHON PLAIN.py [--only PART ...]
+    python benchmarks/speed.py CUB_FOLDER TORCH_PYTHON [--only PART ...]
 
-PROBE.py takes a data folder and optionally --bfloat16, fits logistic regression on frozen
-dinov2-small, and prints JSON with its `top1`. PROBE_PYTHON has PyTorch and transformers. PLAIN.py
-is the baseline of layer.py. Weights must be downloaded already; the feature cache starts empty.
+TORCH_PYTHON is an interpreter that can run linear_probe.py. Weights must be downloaded already; the
+feature cache starts empty.
 
 Commands are timed as whole processes. The parts `python`, `export`, `layer` and `estimators` run
 calls.py, serving.py, layer.py and gmm.py.
@@ -100,13 +99,17 @@ def methods(session):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name in ("cub_folder", "probe", "probe_python", "plain"):
+    for name in ("cub_folder", "torch_python"):
         parser.add_argument(name)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     arguments = parser.parse_args()
     parts, cub = arguments.only, arguments.cub_folder
     with tempfile.TemporaryDirectory() as scratch:
-        session = Session(cub, [arguments.probe_python, arguments.probe], Path(scratch))
+        session = Session(
+            cub,
+            [arguments.torch_python, Path(__file__).with_name("linear_probe.py")],
+            Path(scratch),
+        )
         print("| Task | Seconds | |\n|---|---|---|")
         first, accuracy = session.fit("model")
         row("`fit`", first, accuracy)
@@ -120,7 +123,7 @@ def main():
         scripts = {
             "python": ["calls.py", session.model, cub],
             "export": ["serving.py", session.model, cub],
-            "layer": ["layer.py", arguments.plain],
+            "layer": ["layer.py"],
             "estimators": ["gmm.py"],
         }
         for script, *given in (scripts[part] for part in scripts if part in parts):

@@ -1,5 +1,7 @@
 """Agreement with the stored outputs of bob.learn.em 3.3.1."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.frozen import FrozenEstimator
@@ -38,8 +40,15 @@ class Reference(dict):
 
 
 @pytest.fixture(scope="module", params=[("float64", 1e-8), ("float32", 1e-3)], ids=lambda p: p[0])
-def bob(shared, request):
-    return Reference(shared / "reference" / "gmm_isv.npz", *request.param)
+def bob(outputs, request):
+    return Reference(outputs, *request.param)
+
+
+@pytest.fixture(scope="module", params=["committed", "shared"])
+def outputs(request):
+    if request.param == "committed":
+        return Path(__file__).with_name("bob.npz")
+    return request.getfixturevalue("shared") / "reference" / "gmm_isv.npz"
 
 
 @pytest.mark.parametrize("split", ["train", "test"])
