@@ -122,8 +122,7 @@ class CoOccurrenceBlock(keras.layers.Layer):
 
     def call(self, inputs: tf.Tensor, gate: tf.Tensor | None = None) -> tf.Tensor:
         values = self.cooccurrence(self.maps(inputs, gate))
-        roots = tf.sign(values) * tf.sqrt(tf.abs(values) + _ROOT_EPSILON)
-        return tf.cast(tf.math.l2_normalize(roots, axis=-1), self.compute_dtype)
+        return tf.cast(power_normalize(values), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.filters**2
@@ -148,6 +147,12 @@ class _PointwiseConv2D(keras.layers.Conv2D):
         if self.data_format == "channels_first":
             return keras.ops.einsum("bchw,cf->bfhw", inputs, kernel[0, 0])
         return tf.tensordot(inputs, kernel[0, 0], axes=1)
+
+
+def power_normalize(values: tf.Tensor) -> tf.Tensor:
+    """Take the signed square root, and scale each row to unit length."""
+    roots = tf.sign(values) * tf.sqrt(tf.abs(values) + _ROOT_EPSILON)
+    return tf.math.l2_normalize(roots, axis=-1)
 
 
 def _gaussian(sigma: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The co-occurrence layer of Shih et al. (CVPR 2017)."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +20,8 @@ class CoOccurrence(keras.layers.Layer):
     Output `i * n + j` is the largest, over the offsets `o` at which the maps overlap, of
     `sum(maps[p, i] * maps[p + o, j] for p in positions)`. The layer has no weights.
 
+    Given a list of two sets of maps, it pairs each of the first `n` with each of the other `m`.
+
     Args:
         max_offset: Search only offsets of at most this many rows and columns. `None` searches
             all of them, and 0 is bilinear pooling.
@@ -26,15 +29,18 @@ class CoOccurrence(keras.layers.Layer):
             `keras.config.image_data_format()`.
 
     Input shape:
-        `(batch, height, width, n)`, or `(batch, n, height, width)` with `"channels_first"`.
+        `(batch, height, width, n)`, or `(batch, n, height, width)` with `"channels_first"`; or
+        a list of two such, which differ only in their channels.
 
     Output shape:
-        `(batch, n * n)`.
+        `(batch, n * n)`, or `(batch, n * m)` for two sets.
 
     Example:
 
     >>> CoOccurrence()(keras.ops.ones((2, 7, 5, 8))).shape
     TensorShape([2, 64])
+    >>> CoOccurrence()([keras.ops.ones((2, 7, 5, 8)), keras.ops.ones((2, 7, 5, 3))]).shape
+    TensorShape([2, 24])
     """
 
     def __init__(
@@ -57,30 +63,59 @@ class CoOccurrence(keras.layers.Layer):
         super().__init__(**kwargs)
         self.max_offset = None if max_offset is None else int(max_offset)
         self.data_format = data_format or keras.config.image_data_format()
-        self.input_spec = keras.InputSpec(ndim=4)
         self._channel_axis = 1 if self.data_format == "channels_first" else 3
 
-    def build(self, input_shape: Shape) -> None:
-        if len(input_shape) != 4 or input_shape[self._channel_axis] is None:
+    def build(self, input_shape: Shape | Sequence[Shape]) -> None:
+        shapes = _each_shape(input_shape)
+        if len(shapes) > 2 or any(len(x) != 4 or x[self._channel_axis] is None for x in shapes):
             raise ValueError(
-                "Expected a batch of feature maps, of rank 4 and with a known number of channels "
-                f"on axis {self._channel_axis}. Received shape: {input_shape}"
+                "Expected one or two batches of feature maps, of rank 4 and with a known number "
+                f"of channels on axis {self._channel_axis}. Received shape: {input_shape}"
             )
-        axes = {self._channel_axis: input_shape[self._channel_axis]}
-        self.input_spec = keras.InputSpec(ndim=4, axes=axes)
+        for axis, sizes in enumerate(zip(*shapes, strict=True)):
+            if axis != self._channel_axis and len(set(sizes) - {None}) > 1:
+                raise ValueError(
+                    "Both sets of maps must have the same batch size, height and width. "
+                    f"Received shapes: {input_shape}"
+                )
+        axis = self._channel_axis
+        self.input_spec = [keras.InputSpec(ndim=4, axes={axis: shape[axis]}) for shape in shapes]
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        maps = tf.cast(inputs, self.compute_dtype)
+    def call(self, inputs: tf.Tensor | Sequence[tf.Tensor]) -> tf.Tensor:
+        sets = [tf.cast(maps, self.compute_dtype) for maps in tf.nest.flatten(inputs)]
         if self.data_format == "channels_first":
-            maps = tf.transpose(maps, [0, 2, 3, 1])
-        return tf.reshape(max_correlation(maps, self.max_offset), [-1, maps.shape[3] ** 2])
+            sets = [tf.transpose(maps, [0, 2, 3, 1]) for maps in sets]
+        if self.max_offset == 0:
+            values = _bilinear(sets[0], sets[-1])
+        else:
+            # The pairs across two sets are one corner of all pairs of their maps.
+            values = max_correlation(tf.concat(sets, 3), self.max_offset)
+            values = values[:, : sets[0].shape[3], -sets[-1].shape[3] :]
+        return tf.reshape(values, [-1, sets[0].shape[3] * sets[-1].shape[3]])
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        channels = input_shape[self._channel_axis]
-        return input_shape[0], channels and channels**2
+    def compute_output_shape(self, input_shape: Shape | Sequence[Shape]) -> Shape:
+        shapes = _each_shape(input_shape)
+        n, m = shapes[0][self._channel_axis], shapes[-1][self._channel_axis]
+        return shapes[0][0], n and m and n * m
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
             "max_offset": self.max_offset,
             "data_format": self.data_format,
         }
+
+
+def _each_shape(input_shape: Any) -> list[Shape]:
+    several = len(input_shape) and not isinstance(input_shape[0], Integral | None)
+    return [tuple(shape) for shape in (input_shape if several else [input_shape])]
+
+
+def _bilinear(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Correlate at offset zero alone, where there is nothing to search for."""
+    batch, height, width, _ = keras.ops.shape(first)
+    precision = tf.float64 if first.dtype == tf.float64 else tf.float32
+    cells = [
+        tf.reshape(tf.cast(maps, precision), [batch, height * width, maps.shape[3]])
+        for maps in (first, second)
+    ]
+    return tf.cast(tf.matmul(*cells, transpose_a=True), first.dtype)

@@ -155,7 +155,8 @@ def test_learns_whether_two_parts_lie_near_each_other_under_xla():
     images = np.zeros((64, 8, 8, 2), "float32")
     rows = random.integers(8, size=64)
     images[np.arange(64), rows, 0, 0] = images[np.arange(64), rows, np.where(near, 2, 7), 1] = 1
-    model = classifier()
+    # At so high a rate, some random starts never leave chance.
+    model = classifier(kernel_initializer=keras.initializers.RandomUniform(0.1, 1, seed=0))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.1), loss, metrics=["accuracy"], jit_compile=True)
     history = model.fit(images, near, batch_size=24, epochs=15, verbose=0).history
@@ -179,3 +180,17 @@ def test_every_operation_of_a_training_step_has_a_gpu_kernel(dtype):
 def test_impossible_settings_are_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         CoOccurrenceBlock(**setting)
+
+
+def test_the_convolution_takes_initializers_and_regularizers_and_keeps_them():
+    given = CoOccurrenceBlock(
+        2,
+        kernel_initializer="ones",
+        bias_initializer="ones",
+        kernel_regularizer="l2",
+        bias_regularizer="l1",
+    )
+    block = CoOccurrenceBlock.from_config(given.get_config())
+    block(np.ones((1, 2, 2, 3), "float32"))
+    assert all((weights == 1).all() for weights in block.get_weights())
+    assert sorted(map(float, block.losses)) == pytest.approx([0.01 * 2, 0.01 * 6])

@@ -153,8 +153,62 @@ def test_impossible_settings_are_named(setting):
 
 
 @pytest.mark.parametrize(
-    ("shape", "message"), [((5, 3), "ndim=4"), ((5, 5, None), "known number of channels")]
+    ("shape", "message"), [((5, 3), "rank 4"), ((5, 5, None), "known number of channels")]
 )
 def test_wrong_shapes_are_named(shape, message):
     with pytest.raises(ValueError, match=message):
         CoOccurrence()(keras.Input(shape))
+
+
+def across(first, second, max_offset):
+    """Try every offset in float64, and leave the gradient to autodiff."""
+    _, height, width, _ = first.shape
+    reach = [
+        side - 1 if max_offset is None else min(side - 1, max_offset) for side in (height, width)
+    ]
+    padded = tf.pad(second, [(0, 0), (height, height), (width, width), (0, 0)])
+    responses = [
+        tf.einsum(
+            "byxi,byxj->bij", first, padded[:, height + dy :, width + dx :][:, :height, :width]
+        )
+        for dy in range(-reach[0], reach[0] + 1)
+        for dx in range(-reach[1], reach[1] + 1)
+    ]
+    return tf.reshape(tf.reduce_max(responses, 0), [len(first), -1])
+
+
+@pytest.mark.parametrize("max_offset", [0, 1, 2, 3, 4, 5, 6, None])
+@pytest.mark.parametrize(("size", "n", "m"), [((5, 7), 3, 4), ((1, 3), 2, 1), ((12, 11), 1, 3)])
+def test_two_sets_of_maps_match_brute_force_in_values_and_gradients(size, n, m, max_offset):
+    random = np.random.default_rng(0)
+    sets = [tf.constant(random.normal(size=(2, *size, count))) for count in (n, m)]
+    upstream = tf.constant(random.normal(size=(2, n * m)))
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(sets)
+        ours = tf.cast(CoOccurrence(max_offset)(sets), tf.float64)
+        expected = across(*sets, max_offset)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+    gradients = (tape.gradient(values, sets, upstream) for values in (ours, expected))
+    for actual, wanted in zip(*gradients, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("max_offset", [0, None])
+def test_two_sets_of_maps_in_a_saved_model_with_channels_first(max_offset, tmp_path):
+    inputs = [keras.Input((count, None, None)) for count in (1, 2)]
+    model = keras.Model(inputs, CoOccurrence(max_offset, "channels_first")(inputs))
+    assert model.output.shape == (None, 2)
+    model.save(tmp_path / "model.keras")
+    sets = np.split(MAPS, [1], axis=3)
+    values = keras.saving.load_model(tmp_path / "model.keras").predict(
+        [maps.transpose(0, 3, 1, 2) for maps in sets], verbose=0
+    )
+    np.testing.assert_allclose(values, across(*sets, max_offset), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("sets", "message"), [([MAPS, MAPS[:, 1:]], "same batch size, height"), ([MAPS] * 3, "or two")]
+)
+def test_sets_of_maps_that_cannot_be_paired_are_refused(sets, message):
+    with pytest.raises(ValueError, match=message):
+        CoOccurrence()(sets)
