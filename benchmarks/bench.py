@@ -1,38 +1,41 @@
 """What the benchmarks share: fitting many heads on one pass of a backbone."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import keras
 import numpy as np
 
-from keras_cooc import backbones, data
-from keras_cooc.features.extraction import Features, samples_of
-from keras_cooc.methods import METHODS
+from keras_cooc import data, training
+from keras_cooc.features.extraction import samples_of
+from keras_cooc.methods import method_of
 from keras_cooc.methods.job import Job
 
 
 class Bench:
-    """One backbone's cached features of some photos, on which methods can be fitted and scored."""
+    """One backbone's cached features of some photos, on which methods can be fitted and scored.
+
+    The view is the one that the settings give: nothing here judges the closer look.
+    """
 
     def __init__(self, settings, examples):
-        self.backbone = backbones.build(settings.view)
-        extractor = METHODS[settings.method].extractor(self.backbone, settings)
-        view = replace(settings.view, weights=None)
         samples = samples_of(examples, settings.training.augment)
-        self.features = Features(extractor, samples, view.backbone, view)
+        seen = training.look(settings, samples)
+        self.backbone, self.features = seen.backbone, seen.features
         self.rows = {sample: row for row, sample in enumerate(samples)}
 
-    def take(self, examples, augment=False):
-        return self.features.take(self.rows[sample] for sample in samples_of(examples, augment))
+    def take(self, examples, augment=False, fill=True):
+        some = self.features.take(self.rows[sample] for sample in samples_of(examples, augment))
+        if fill:
+            some.fill()
+        return some
 
     def fit(self, settings, examples):
         """Return the readout, and the settings that it kept."""
         with tempfile.TemporaryDirectory() as checkpoints:
             features = self.take(examples, settings.training.augment)
             job = Job(settings, self.backbone, features, Path(checkpoints))
-            result = METHODS[settings.method].fit(job)
+            result = method_of(settings).fit(job)
         return result.readout, result.settings
 
     def cross_validate(self, settings, examples, repeats=1):
@@ -50,11 +53,14 @@ class Bench:
         batches = list(self.take(examples).through(model, "Scoring"))
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
-    def accuracy(self, readout, examples):
+    def answers(self, readout, examples):
+        """Return the likeliest class of each photo."""
         model = readout.model()
         scorer = keras.Model(model.input, {"scores": model.output["scores"]})
-        best = self.outputs(scorer, examples)["scores"].argmax(1)
-        return np.mean(np.array(readout.classes)[best] == labels_of(examples))
+        return np.array(readout.classes)[self.outputs(scorer, examples)["scores"].argmax(1)]
+
+    def accuracy(self, readout, examples):
+        return np.mean(self.answers(readout, examples) == labels_of(examples))
 
 
 def labels_of(examples):
@@ -62,10 +68,13 @@ def labels_of(examples):
 
 
 def draw(examples, each, random):
-    """Return the rows of `each` photos of every class."""
+    """Return the rows of `each` photos of every class, or of all that it has."""
     labels = labels_of(examples)
     rows = [np.flatnonzero(labels == name) for name in np.unique(labels)]
-    return np.concatenate([random.choice(some, each, replace=False) for some in rows])
+    sizes = np.broadcast_to(each, len(rows))
+    return np.concatenate(
+        [random.choice(x, min(n, len(x)), replace=False) for x, n in zip(rows, sizes, strict=True)]
+    )
 
 
 def halves(examples, mask):

@@ -1,10 +1,11 @@
 """Compare the default with its ablations and with a linear probe, on training photos alone.
 
-    python benchmarks/cross_validation.py DATA [--data-dir DIR] [--preset NAME] [--repeats N]
+    python benchmarks/cross_validation.py DATA... [--repeats N] [--draws N]
 
-Every system sees the same folds: five-fold cross-validation, and draws of five photos a class that
-are scored on all the others. The probe is logistic regression (C=100) on the unit-length class
-token of dinov2-small, from the photo's centre square at 224 pixels.
+Every system sees the same splits: five folds; and draws of 2 or 5 photos a class, or of a long
+tail from 20 down to 1, which are scored on all other photos. In each split the default chooses
+afresh, the closer look too. The probe is logistic regression (C=100) on the unit-length class token
+of dinov2-small, from the photo's centre square at 224 pixels.
 """
 
 import argparse
@@ -14,16 +15,16 @@ import numpy as np
 from bench import Bench, draw, halves, labels_of, mean
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import normalize
 
 from keras_cooc import backbones, data
 from keras_cooc.data import partition
 from keras_cooc.features.extraction import Features, Sample
-from keras_cooc.layers.correlation import best_offsets
+from keras_cooc.methods.default import closer_look
 from keras_cooc.settings import resolve
 
-FOLDS = SHOTS = 5
-SYSTEMS = {"as it is": {}, "max_offset=0": {"max_offset": 0}, "no block": {"method": "linear"}}
+FOLDS = 5
 
 
 class CentreSquare(Sample):
@@ -35,60 +36,67 @@ class CentreSquare(Sample):
 
 
 def probe_vectors(photos):
-    model = backbones.build(resolve(glance=0).view).model(["pooled"])
+    model = backbones.build(resolve(glance=0).view).model()
     features = Features(model, [*map(CentreSquare, photos)], "probe")
     return normalize(features.read(range(len(photos)), ["pooled"])["pooled"])
 
 
-def splits(photos, repeats):
-    """Yield the protocol's name, and a mask of the photos to learn from."""
-    random = np.random.default_rng(0)
+def splits(photos, repeats, draws):
+    """Yield the protocol's name, and a mask of the photos to train on."""
     for repeat in range(repeats):
         folds = data.folds(photos, FOLDS, seed=repeat)
         for fold in range(FOLDS):
-            yield f"{FOLDS}-fold", folds != fold
-        for _ in range(2):
-            rows = draw(photos, SHOTS, random)
-            yield f"{SHOTS} photos a class", np.isin(range(len(photos)), rows)
+            yield "all", folds != fold
+    random, classes = np.random.default_rng(0), len(set(labels_of(photos)))
+    for _ in range(draws):
+        tail = random.permutation(np.geomspace(20, 1, classes).round().astype(int))
+        for name, each in {"2 a class": 2, "5 a class": 5, "long tail": tail}.items():
+            yield name, np.isin(range(len(photos)), draw(photos, each, random))
 
 
-def moved_share(bench, readout, photos):
-    """Return the share of pairs of two different maps whose best offset is not zero."""
-    outputs, shares = bench.outputs(readout.encoder, photos), []
-    for tap, block in enumerate(readout.blocks):
-        maps = block.maps(outputs[f"map_{tap}"], outputs.get("gate"))
-        moved = best_offsets(maps, block.max_offset).numpy().any(-1)
-        shares.append(moved[:, ~np.eye(block.filters, dtype=bool)].mean())
-    return np.mean(shares)
+def compare(photos, repeats, draws):
+    """Return each protocol's and system's accuracy and mean per class, for each split."""
+    labels, vectors = labels_of(photos), probe_vectors(photos)
+    close, whole = Bench(resolve(), photos), Bench(resolve(glance=0), photos)
+    results = defaultdict(lambda: defaultdict(list))
+    for protocol, mask in splits(photos, repeats, draws):
+        train, held = halves(photos, mask)
+        views = (bench.take(train, fill=False) for bench in (whole, close))
+        chosen = close if closer_look.judge(*views, seed=0)["used"] else whole
+        systems = {
+            "default": (chosen, resolve()),
+            "no co-occurrence": (chosen, resolve(method="linear")),
+            "--no-combine": (close, resolve(combine=False)),
+        }
+        answers = {
+            name: bench.answers(bench.fit(settings, train)[0], held)
+            for name, (bench, settings) in systems.items()
+        }
+        probe = LogisticRegression(C=100, max_iter=1000).fit(vectors[mask], labels[mask])
+        for name, said in {**answers, "probe": probe.predict(vectors[~mask])}.items():
+            truth = labels[~mask]
+            results[protocol][name].append(
+                (np.mean(said == truth), balanced_accuracy_score(truth, said))
+            )
+    return results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("--data-dir")
-    parser.add_argument("--preset")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("data", nargs="+")
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--draws", type=int, default=4)
     arguments = parser.parse_args()
-    photos = partition.for_fit(data.load(arguments.data, arguments.data_dir), 0).train
-    labels, vectors = labels_of(photos), probe_vectors(photos)
-    bench = Bench(resolve(arguments.preset), photos)
-
-    errors = defaultdict(lambda: defaultdict(list))
-    for protocol, mask in splits(photos, arguments.repeats):
-        train, held = halves(photos, mask)
-        probe = LogisticRegression(C=100, max_iter=1000).fit(vectors[mask], labels[mask])
-        errors[protocol]["probe"].append(1 - probe.score(vectors[~mask], labels[~mask]))
-        for name, options in SYSTEMS.items():
-            readout, _ = bench.fit(resolve(arguments.preset, **options), train)
-            errors[protocol][name].append(1 - bench.accuracy(readout, held))
-
-    print("Errors in %, and the paired difference from the first row, ± its standard error\n")
-    for protocol, systems in errors.items():
-        for name in [*SYSTEMS, "probe"]:
-            difference = mean(np.subtract(systems[name], systems["as it is"]), digits=2)
-            print(f"{protocol:18} {name:14} {100 * np.mean(systems[name]):6.2f}  {difference}")
-    readout, _ = bench.fit(resolve(arguments.preset), photos)
-    print(f"\nOffsets that are not zero: {moved_share(bench, readout, photos[::10]):.0%}")
+    print("Top-1 / mean per class, and the paired difference in top-1 from the default\n")
+    for source in arguments.data:
+        photos = partition.for_fit(data.load(source), 0)
+        for protocol, systems in compare(photos.train, arguments.repeats, arguments.draws).items():
+            cells, default = [photos.name, protocol], np.array(systems["default"])
+            for name, rows in systems.items():
+                cells.append("{} {:.1f} / {:.1f}".format(name, *100 * np.mean(rows, axis=0)))
+                if name != "default":
+                    cells[-1] += f" ({mean((rows - default)[:, 0])})"
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

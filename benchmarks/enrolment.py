@@ -17,7 +17,7 @@ from bench import Bench, draw, labels_of, mean
 
 from keras_cooc import data
 from keras_cooc.data import partition
-from keras_cooc.methods import METHODS
+from keras_cooc.methods import method_of
 from keras_cooc.settings import resolve
 
 DRAWS = 20
@@ -31,7 +31,7 @@ def of(examples, classes):
 
 
 def enrolled(settings, readout, encoded, examples, rows):
-    method = METHODS[settings.method]
+    method = method_of(settings)
     photos = [{name: encoded[name][row] for name in method.ENROLS_FROM} for row in rows]
     return method.enroll(readout, photos, labels_of(examples)[rows].tolist())
 

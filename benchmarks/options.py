@@ -2,8 +2,8 @@
 
     python benchmarks/options.py DATA [--data-dir DIR]
 
-Every row of a method sees the same five folds. Rows that change the view or add mirror images take
-another pass of the backbone.
+The rows of cooc are for --no-combine. Every row of a method sees the same five folds.
+Rows that change the view or add mirror images take another pass of the backbone.
 """
 
 import argparse
@@ -45,10 +45,10 @@ def main():
         "Errors in %, and the paired difference from the method's default, ± its standard error\n"
     )
     for method, changes in CHANGES.items():
-        default = errors(resolve(method=method), photos)
+        default = errors(resolve(method=method, combine=False), photos)
         print(f"{method:28} {100 * default.mean():5.1f}", flush=True)
         for change in changes:
-            changed = errors(resolve(method=method, **change), photos)
+            changed = errors(resolve(method=method, combine=False, **change), photos)
             print(
                 f"  {change!s:26} {100 * changed.mean():5.1f}  {mean(changed - default)}",
                 flush=True,

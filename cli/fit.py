@@ -55,6 +55,8 @@ def fit(
         if (report := out / REPORT_FILE).exists():
             rows.append(("Report", visible(report)))
         rows.append(("Try next", command("predict", out, "PHOTO_OR_FOLDER")))
+        if model.record.choices:
+            terminal.echo(summary.choices(model.record.choices) + "\n")
         terminal.echo(summary.aligned(rows))
 
 

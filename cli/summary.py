@@ -26,6 +26,14 @@ def unreadable(figures: dict[str, Any]) -> list[Row]:
     return [("Unreadable", f"{count(skipped, 'photo')}, skipped")] if skipped else []
 
 
+def choices(parts: list[dict[str, Any]]) -> str:
+    """Say which parts a fit uses and what each is worth, and name those that it left out."""
+    used = [(f"  {part['name']}", part["finding"]) for part in parts if part["used"]]
+    unused = "; ".join(part["name"] for part in parts if not part["used"])
+    lines = ["Chosen by cross-validation on the training photos:", aligned(used)]
+    return "\n".join([*lines, f"Tried and left out: {unused}"] if unused else lines)
+
+
 def aligned(rows: list[Row]) -> str:
     """Lay out names and values in two columns."""
     width = max(len(name) for name, _ in rows)

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import keras
+
 from keras_cooc.data import Example, partition
 from keras_cooc.data.partition import Data
 from keras_cooc.distribute.devices import Arrays, Devices
@@ -33,7 +35,7 @@ PathLike = str | os.PathLike[str]
 def fit(
     data: Data,
     method: str | None = None,
-    backbone: str | None = None,
+    backbone: str | keras.Model | None = None,
     preset: str | None = None,
     *,
     data_dir: PathLike | None = None,
@@ -53,7 +55,8 @@ def fit(
         data: A folder of class folders, a table of paths and labels, "cub", "food100", "fish",
             "demo", "tfds:NAME", or a `keras_cooc.data.Listing`.
         method: "cooc" (the default), "gmm", "isv" or "linear".
-        backbone: A name in `settings.BACKBONES`; by default "dinov2-small".
+        backbone: A name in `settings.BACKBONES`; by default "dinov2-small". Or any Keras model
+            from RGB in 0–255, or one of `keras.applications`; `taps` may then name its layers.
         preset: A name in `settings.PRESETS`, such as "best". Every other argument overrides it.
         data_dir: An unpacked copy of a named data set.
         out: A new folder to save the model and its report in. If something takes that name during
@@ -73,6 +76,7 @@ def fit(
         ['capped-barred', 'crested-spotted', 'masked-spotted']
     """
     from keras_cooc import training  # predicting should not wait for the solvers to load
+    from keras_cooc.backbones import given
     from keras_cooc.distribute import strategies
 
     named = {
@@ -84,6 +88,9 @@ def fit(
         "seed": seed,
     }
     options |= {name: value for name, value in named.items() if value is not None}
+    model = None
+    if isinstance(backbone, keras.Model):
+        model, options = given.from_options(backbone, options)
     try:
         settings = resolve(preset, **options)
     except ValueError as error:
@@ -97,7 +104,7 @@ def fit(
             require_vacant(out)
         listing = partition.listing_of(data, data_dir, settings.seed)
         photos = partition.for_fit(listing, settings.seed, devices)
-        fitted = training.fit(photos, settings, devices)
+        fitted = training.fit(photos, settings, devices, model)
         if devices.is_chief:
             if out is not None:
                 folder = _save_at_or_beside(fitted.model, Path(out).expanduser())
@@ -216,12 +223,12 @@ def enroll(
         >>> set(keras_cooc.enroll(model, "more-birds").classes) - set(model.classes)
         {'stranger'}
     """
-    from keras_cooc.methods import METHODS
+    from keras_cooc.methods import method_of
 
     model = _classifier(model)
     listing = partition.listing_of(data, data_dir, model.record.settings.seed)
     photos = partition.for_enrolment(listing, model.classes, model.learned).enrol
-    method = METHODS[model.record.settings.method]
+    method = method_of(model.record.settings)
     outputs = _outputs(model, photos, method.ENROLS_FROM)
     readout = method.enroll(model.readout, outputs, [example.label for example in photos])
     learned = model.learned | {str(example.digest) for example in photos}

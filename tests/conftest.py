@@ -59,7 +59,7 @@ def tiny_photos(tmp_path_factory, _own_cache):
 @pytest.fixture(scope="session")
 def tiny_options():
     """The cheapest real fit."""
-    return {"backbone": "resnet18", "image_size": 128, "filters": 16}
+    return {"backbone": "resnet18", "image_size": 128, "filters": 16, "combine": False}
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ def test_the_linear_figure_is_that_of_the_linear_method(
     caplog.set_level("DEBUG", "keras_cooc")
     linear = keras_cooc.fit(tiny_photos, "linear", **tiny_options)
     assert "Encoding the photos" in caplog.text and "Running the backbone" not in caplog.text
-    assert "Of no effect on this linear fit: filters." in caplog.text
+    assert "Of no effect on this linear fit: combine, filters." in caplog.text
     assert (
         linear.record.figures["top1"] == keras_cooc.load(tiny_model).record.figures["linear_top1"]
     )

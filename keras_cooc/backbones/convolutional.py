@@ -7,9 +7,10 @@ import keras
 import numpy as np
 import safetensors
 
-from keras_cooc.backbones.backbone import Backbone
+from keras_cooc.backbones.backbone import Backbone, finer_steps
 from keras_cooc.backbones.resnet import residual_blocks
 from keras_cooc.backbones.weights import Weights, normalised
+from keras_cooc.layers import Zoom
 from keras_cooc.settings import View
 from keras_cooc.settings.backbones import Normalisation
 from keras_cooc.system.process import random_state_kept
@@ -65,8 +66,15 @@ def _cut(
     """Split the graph from `start` through `steps` below the last `view.taps` of them."""
     below, *taps = steps[-view.taps - 1 :]
     pixels = keras.Input((view.image_size, view.image_size, 3))
-    lower = keras.Model(start, below, name="lower")
-    trunk = keras.Model(pixels, {"below": lower(normalised(pixels, normalisation))}, name="trunk")
+    shapes = keras.Model(start, steps).compute_output_shape(pixels.shape)
+    *sides, grid = (shape[1] for shape in shapes)
+    levels = {
+        name: steps[at] for name, at in finer_steps(sides[: len(steps) - view.taps], grid).items()
+    }
+    lower = keras.Model(start, [below, *levels.values()], name="lower")
+    lowest, *maps = lower(normalised(pixels, normalisation))
+    outputs = {name: Zoom(grid)(x) for name, x in zip(levels, maps, strict=True)}
+    trunk = keras.Model(pixels, {"below": lowest, **outputs}, name="trunk")
 
     if pooled is None:
         pooled = keras.layers.GlobalAveragePooling2D()(taps[-1])

@@ -13,12 +13,19 @@ import numpy as np
 import safetensors
 from huggingface_hub.errors import EntryNotFoundError
 
-from keras_cooc.settings.backbones import BACKBONES, CAFFE, IMAGENET, Normalisation
+from keras_cooc.settings.backbones import BACKBONES, CAFFE, IMAGENET, SYMMETRIC, Normalisation
 
 logger = logging.getLogger(__name__)
 
 CONFIG, TENSORS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 
+_FAMILIES = {
+    "dinov2": "dinov2",
+    "dinov2_with_registers": "dinov2-registers",
+    "siglip": "siglip2",
+    "siglip_vision_model": "siglip2",
+}
+_SIZES = {384: "small", 768: "base", 1024: "large"}
 _IN_THE_TABLE = {source: x for row in BACKBONES.values() for source, x in row.sources.items()}
 
 
@@ -40,6 +47,18 @@ class Weights:
     def for_keras(self) -> bool:
         """Whether they are for `keras.applications`, and not in PyTorch's layout."""
         return self.path is None or self.path.suffix == ".h5"
+
+    @property
+    def name(self) -> str | None:
+        """The network that they belong to, in the words of the backbone table, if they say."""
+        if self.for_keras or "architecture" in self.config:
+            return self.config.get("architecture")
+        config = self.config.get("vision_config", self.config)
+        family = _FAMILIES.get(self.config.get("model_type", ""))
+        if family == "siglip2" and self.config.get("text_config", {}).get("vocab_size") != 256_000:
+            family = "siglip"  # the second version differs only in training and in its vocabulary
+        width = config.get("hidden_size", 768)
+        return family and f"{family}-{_SIZES.get(width, f'{width}-wide')}"
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         """Return the arrays by name, in float32: only those under `prefix`, if there are any."""
@@ -84,7 +103,7 @@ def _stated(folder: Path, config: dict[str, Any]) -> Normalisation:
         return Normalisation(tuple(timm["mean"]), tuple(timm["std"]))
     if "image_mean" in (preprocessor := _read(folder / PREPROCESSOR)):
         return Normalisation(tuple(preprocessor["image_mean"]), tuple(preprocessor["image_std"]))
-    return IMAGENET
+    return SYMMETRIC if config.get("model_type", "").startswith("siglip") else IMAGENET
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -14,15 +14,20 @@ _CHUNK_BYTES = 2**25
 class Embeddings:
     """Float32 rows (count, size) in a temporary file, to be read again in chunks."""
 
-    def __init__(self, batches: Iterable[np.ndarray]) -> None:
+    def __init__(self, batches: Iterable[np.ndarray] = ()) -> None:
         # The system's temporary folder is often in memory.
         cache_folder().mkdir(parents=True, exist_ok=True)
         self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.count = self.size = 0
         for batch in batches:
-            self._file.write(np.ascontiguousarray(batch, np.float32).data)
-            self.count, self.size = self.count + len(batch), batch.shape[1]
+            self.append(batch)
+
+    def append(self, batch: np.ndarray) -> None:
+        """Add rows at the end."""
+        self._file.seek(4 * self.count * self.size)
+        self._file.write(np.ascontiguousarray(batch, np.float32).data)
+        self.count, self.size = self.count + len(batch), batch.shape[1]
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield each chunk's rows, and their values."""

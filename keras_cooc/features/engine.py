@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 # Photos at a time on each device, while memory allows.
 BATCH = 8
+# A processor takes them in smaller lots, whose activations stay in its cache.
+_PROCESSOR_BATCH = 4
 # Below this many photos, low precision and XLA are not worth their rounding and their start.
 MANY_PHOTOS = 100
 
@@ -96,6 +98,8 @@ class Engine:
         self.eager = photos <= BATCH and not devices.local
         self.xla = xla_pays() and photos >= MANY_PHOTOS
         self.batch = self._at_once = BATCH * max(1, len(devices.local))
+        if not (devices.local or xla_pays()):
+            self._at_once = _PROCESSOR_BATCH
         self.read_weights()
         self._function = self._compile()
 

@@ -72,6 +72,7 @@ class Features:
         name: Begins the name of the cache's folder.
         details: Whatever changes the features and shows in neither weights nor shapes.
         devices: Each worker runs the backbone on its share of the photos, and caches all.
+        fill: Whether to run the backbone now, or leave that to a later call of `fill`.
     """
 
     def __init__(
@@ -81,12 +82,14 @@ class Features:
         name: str,
         details: object = None,
         devices: Devices = ALONE,
+        fill: bool = True,
     ) -> None:
         self.samples, self.devices = list(samples), devices
         self.shapes = {name: tuple(x.shape[1:]) for name, x in backbone.output.items()}
         self.engine = Engine(backbone, len(self.samples), devices)
         self.cache = FeatureCache(f"{name}-{fingerprint(backbone, details)}")
-        self._fill()
+        if fill:
+            self.fill()
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -137,7 +140,8 @@ class Features:
         known |= self._compute([sample for sample in samples if sample.key not in known])
         return {name: np.stack([known[sample.key][name] for sample in samples]) for name in names}
 
-    def _fill(self) -> None:
+    def fill(self) -> None:
+        """Run the backbone on the samples that the cache lacks."""
         missing = list({s.key: s for s in self.samples if s.key not in self.cache}.values())
         each = 2 * sum(map(math.prod, self.shapes.values()))
         fitting = self.cache.reserve(each * len(missing)) // each

@@ -23,22 +23,27 @@ def scored(labels: np.ndarray, held_out: HeldOut) -> np.ndarray:
     return np.concatenate([labels[:0], *(labels[score] for _, score in held_out)])
 
 
-def temperature(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Return the scale that best turns held-out `scores` into probabilities, and its log loss.
+def softened_targets(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Return one-hot rows, softened by half an error in all, as in Platt scaling.
 
-    The targets are softened by half an error in all, as in Platt scaling: a few photos that
-    happen to be all right do not prove certainty.
+    A few photos that happen to be all right do not prove certainty.
     """
-    count, classes = scores.shape
+    softening = 0.5 / (len(labels) + 1)
+    targets = np.full((len(labels), classes), softening / (classes - 1), np.float32)
+    targets[np.arange(len(labels)), labels] = 1 - softening
+    return targets
+
+
+def temperature(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Return the scale that best turns held-out `scores` into probabilities, and its log loss."""
     spread = scores.std(axis=1).mean() + 1e-12
-    softening = 0.5 / (count + 1)
-    targets = np.full(scores.shape, softening / (classes - 1))
-    targets[np.arange(count), labels] = 1 - softening
+    targets = softened_targets(labels, scores.shape[1])
 
     def loss(log_scale: float) -> float:
-        return -(targets * log_softmax(scores * (np.exp(log_scale) / spread), 1)).sum() / count
+        logs = log_softmax(scores * float(np.exp(log_scale) / spread), 1)
+        return -(targets * logs).sum(dtype=np.float64) / len(labels)
 
-    best = minimize_scalar(loss, bounds=(-4, 5), method="bounded")
+    best = minimize_scalar(loss, bounds=(-4, 5), method="bounded", options={"xatol": 1e-3})
     return float(np.exp(best.x) / spread), float(best.fun)
 
 

@@ -7,23 +7,13 @@ only its mean.
 
 import keras
 import numpy as np
-import scipy.linalg
-import scipy.sparse
-from sklearn.metrics.pairwise import cosine_similarity
 
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.features.embeddings import Embeddings
-from keras_cooc.heads import calibration
+from keras_cooc.heads import calibration, wccn
 from keras_cooc.heads.calibration import HeldOut, scored
 from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import CosineScores, Decision
-
-# Whitening changes only this many leading directions; the rest vary too little to matter.
-RANK = 512
-# What is added to the variance of each direction, as a share of the total within classes.
-SHRINKAGES = (0.0003, 0.001, 0.003, 0.01, 0.03)
-# Scored where a class has no photo in a fold: no cosine is lower.
-_ABSENT = -1.0
 
 
 def fit(
@@ -35,34 +25,12 @@ def fit(
     seed: int,
 ) -> Readout:
     """Fit the head on all rows; `held_out` chooses its shrinkage and calibrates it."""
-    basis = _leading_directions(embeddings, seed)
-    reduced = np.concatenate([chunk @ basis for _, chunk in embeddings.chunks()])
-
-    held = np.zeros((len(SHRINKAGES), 0, len(classes)), np.float32)
+    statistics, held, _ = wccn.fit(embeddings, labels, held_out, seed)
     held_labels = scored(labels, held_out)
-    choice = len(SHRINKAGES) // 2
-    if held_out:
-        trials = [_trial(reduced, labels, train, score) for train, score in held_out]
-        held = np.concatenate(trials, axis=1)
-        choice = int(np.argmin([calibration.temperature(each, held_labels)[1] for each in held]))
-
-    _, shares, axes = _within_classes(reduced, labels, len(classes))
-    sums = sum(
-        _class_sums(chunk, labels[rows], len(classes)) for rows, chunk in embeddings.chunks()
-    )
-    counts = np.bincount(labels).astype(np.float32)
-    statistics = {
-        "centre": (sums / counts[:, None]).mean(0),
-        "axes": basis @ axes,
-        "gains": _gains(shares, SHRINKAGES[choice]),
-        "sums": np.asarray(sums),
-        "counts": counts,
-        "usual_count": np.median(counts),
-        "noise": _noise(held[choice], held_labels, float(np.median(counts))),
-    }
+    statistics |= small_class_statistics(statistics["counts"], held, held_labels)
     scorer = _scorer(statistics)
     some = scorer({"embedding": embeddings.read(slice(256))}).numpy()
-    decision = calibration.calibrate(held[choice] * _lengths(statistics), held_labels, some)
+    decision = calibration.calibrate(held * lengths(statistics), held_labels, some)
     # Another head may take this one's place until `enroll`, which then needs its calibration.
     threshold = np.nan if decision.threshold is None else decision.threshold
     statistics["decision"] = np.array([decision.scale, threshold, *decision.typical])
@@ -75,14 +43,7 @@ def enroll(
     """Add photos to the classes that they name, new or not. Without `keep`, drop all others."""
     old = readout.statistics
     classes = sorted({*names, *(readout.classes if keep else [])})
-    index = {name: at for at, name in enumerate(classes)}
-    labels = np.array([index[name] for name in names])
-    sums = _class_sums(embeddings, labels, len(classes))
-    counts = np.bincount(labels, minlength=len(classes)).astype(np.float32)
-    if keep:
-        rows = [index[name] for name in readout.classes]
-        sums[rows] += old["sums"]
-        counts[rows] += old["counts"]
+    sums, counts = joined(old, readout.classes if keep else [], embeddings, names, classes)
 
     scale, threshold, *typical = old["decision"].tolist()
     before = Decision(scale, typical, None if np.isnan(threshold) else threshold)
@@ -92,20 +53,46 @@ def enroll(
     return Readout(classes, readout.encoder, _scorer(statistics), decision, statistics)
 
 
-def _scorer(statistics: Arrays) -> keras.Model:
-    size, rank = statistics["axes"].shape
-    layer = CosineScores(len(statistics["counts"]), rank)
-    inputs = named_inputs({"embedding": (size,)})
-    scores = layer(inputs["embedding"])
+def joined(
+    statistics: Arrays, old: list[str], embeddings: np.ndarray, names: list[str], new: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sums and counts of the `new` classes, from the `old` ones' and the named rows."""
+    labels = indices(names, new)
+    sums = wccn.class_sums(embeddings, labels, len(new))
+    counts = np.bincount(labels, minlength=len(new)).astype(np.float32)
+    if old:
+        sums[indices(old, new)] += statistics["sums"]
+        counts[indices(old, new)] += statistics["counts"]
+    return sums, counts
+
+
+def indices(names: list[str], classes: list[str]) -> np.ndarray:
+    """Return each name's place among `classes`."""
+    index = {name: at for at, name in enumerate(classes)}
+    return np.array([index[name] for name in names], int)
+
+
+def assign(layer: CosineScores, statistics: Arrays) -> None:
+    """Give a built layer its whitening, and the unit direction of each class's mean."""
     for name in ("centre", "axes", "gains"):
         getattr(layer, name).assign(statistics[name])
     means = statistics["sums"] / statistics["counts"][:, None]
-    directions = keras.ops.transpose(layer.whiten(keras.ops.array(means)))
-    layer.directions.assign(directions * _lengths(statistics))
-    return keras.Model(inputs, scores, name="scorer")
+    layer.directions.assign(keras.ops.transpose(layer.whiten(keras.ops.array(means))))
 
 
-def _lengths(statistics: Arrays) -> np.ndarray:
+def small_class_statistics(counts: np.ndarray, held: np.ndarray, labels: np.ndarray) -> Arrays:
+    """Return what `lengths` needs beside the counts, from held-out cosines.
+
+    `noise` is r, the whitened variance within classes over that between them. A held-out photo's
+    cosine with the mean of n others is ((1 + r)(1 + r / n))^-½.
+    """
+    usual = np.median(counts)
+    cosine = np.clip(held[np.arange(len(labels)), labels].mean(), 0.3, 1) if len(labels) else 1.0
+    noise = np.roots([1 / float(usual), 1 + 1 / float(usual), 1 - cosine**-2]).max()
+    return {"usual_count": usual, "noise": np.array(noise, np.float32)}
+
+
+def lengths(statistics: Arrays) -> np.ndarray:
     """Return the length of each class's direction: 1 for a class of the usual size.
 
     The mean of few photos is partly noise, which lowers its cosine with every photo. Unless that
@@ -115,65 +102,11 @@ def _lengths(statistics: Arrays) -> np.ndarray:
     return np.sqrt((1 + noise / statistics["counts"]) / (1 + noise / statistics["usual_count"]))
 
 
-def _noise(held: np.ndarray, labels: np.ndarray, count: float) -> np.ndarray:
-    """Return r, the whitened variance within classes over that between them.
-
-    A held-out photo's cosine with the mean of `count` others is ((1 + r)(1 + r / count))^-½.
-    """
-    cosine = np.clip(held[np.arange(len(labels)), labels].mean(), 0.3, 1) if len(labels) else 1.0
-    return np.array(np.roots([1 / count, 1 + 1 / count, 1 - cosine**-2]).max(), np.float32)
-
-
-def _leading_directions(embeddings: Embeddings, seed: int) -> np.ndarray:
-    """Return an orthonormal basis (size, rank) of the leading subspace, by a randomised sketch."""
-    if embeddings.size <= RANK:
-        return np.eye(embeddings.size, dtype=np.float32)
-    random = np.random.default_rng(seed)
-    rank = min(RANK, embeddings.count)
-    basis = None
-    for _ in range(2):
-        sketch = np.zeros((embeddings.size, rank), np.float32)
-        for _, chunk in embeddings.chunks():
-            mix = (
-                random.standard_normal((len(chunk), rank), np.float32)
-                if basis is None
-                else chunk @ basis
-            )
-            sketch += chunk.T @ mix
-        basis = scipy.linalg.qr(sketch, mode="economic", overwrite_a=True)[0]
-    return np.asarray(basis)
-
-
-def _trial(
-    rows: np.ndarray, labels: np.ndarray, train: np.ndarray, score: np.ndarray
-) -> np.ndarray:
-    """Return the scores (shrinkages, scored rows, classes) of heads fitted on `train`."""
-    present, known = np.unique(labels[train], return_inverse=True)
-    means, shares, axes = _within_classes(rows[train], known, len(present))
-    centre = means.mean(0)
-    photos, means = (rows[score] - centre) @ axes, (means - centre) @ axes
-    scores = np.full((len(SHRINKAGES), len(score), labels.max() + 1), _ABSENT, np.float32)
-    for each, shrinkage in zip(scores, SHRINKAGES, strict=True):
-        gains = _gains(shares, shrinkage)
-        each[:, present] = cosine_similarity(photos * gains, means * gains)
-    return scores
-
-
-def _within_classes(
-    rows: np.ndarray, labels: np.ndarray, classes: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the class means, and the shares of the variance about them along its own axes."""
-    means = _class_sums(rows, labels, classes) / np.bincount(labels)[:, None].astype(np.float32)
-    residuals = rows - means[labels]
-    variances, axes = scipy.linalg.eigh(residuals.T @ residuals, driver="evd")  # in float32
-    # With one photo a class nothing varies, and rounding must not be taken for variation.
-    return means, variances.clip(0) / (variances.sum() + 1e-6), axes
-
-
-def _gains(shares: np.ndarray, shrinkage: float) -> np.ndarray:
-    return (1 + shares / shrinkage) ** -0.5
-
-
-def _class_sums(rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    ones, columns = np.ones(len(labels), np.float32), np.arange(len(labels))
-    return scipy.sparse.csr_array((ones, (labels, columns)), (classes, len(labels))) @ rows
+def _scorer(statistics: Arrays) -> keras.Model:
+    size, rank = statistics["axes"].shape
+    layer = CosineScores(len(statistics["counts"]), rank)
+    inputs = named_inputs({"embedding": (size,)})
+    scores = layer(inputs["embedding"])
+    assign(layer, statistics)
+    layer.directions.assign(layer.directions * lengths(statistics))
+    return keras.Model(inputs, scores, name="scorer")

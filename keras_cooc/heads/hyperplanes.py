@@ -8,10 +8,10 @@ from sklearn.svm import LinearSVC
 
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.heads import calibration
-from keras_cooc.heads.affine import dense
 from keras_cooc.heads.calibration import HeldOut, scored
 from keras_cooc.heads.readout import named_inputs
 from keras_cooc.layers import Decision
+from keras_cooc.layers.affine import dense
 
 
 def fit(

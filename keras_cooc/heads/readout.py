@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_cooc.distribute.devices import Arrays
-from keras_cooc.layers import CoOccurrenceBlock, Decision
+from keras_cooc.layers import CoOccurrenceBlock, Decision, DescriptorScores
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,19 @@ class Readout:
         """The encoder's blocks, in the order in which their vectors begin the embedding."""
         blocks = [layer for layer in self.encoder.layers if isinstance(layer, CoOccurrenceBlock)]
         return sorted(blocks, key=lambda block: block.name)
+
+    @property
+    def terms(self) -> dict[str, tuple[DescriptorScores, slice]]:
+        """If descriptors are combined: each one's layer, and its columns of the embedding.
+
+        They lie in the order of their names.
+        """
+        terms, start = {}, 0
+        for layer in sorted(self.scorer.layers, key=lambda layer: layer.name):
+            if isinstance(layer, DescriptorScores):
+                end = start + layer.centre.shape[0]
+                terms[layer.name], start = (layer, slice(start, end)), end
+        return terms
 
     def model(self) -> keras.Model:
         """Return the three parts as one model, from named features to named outputs."""

@@ -3,19 +3,24 @@
 from keras_cooc.layers.block import CoOccurrenceBlock
 from keras_cooc.layers.cooccurrence import CoOccurrence
 from keras_cooc.layers.patches import EachPatch, PatchList
-from keras_cooc.layers.scores import CosineScores, Decision
+from keras_cooc.layers.pooling import ChannelPooling, PartPooling
+from keras_cooc.layers.scores import CosineScores, Decision, DescriptorScores
 from keras_cooc.layers.supervectors import LinearScores, Supervector
-from keras_cooc.layers.transformer import ClassAttention, Tokens, TransformerBlock
+from keras_cooc.layers.transformer import AttentionPooling, ClassAttention, Tokens, TransformerBlock
 from keras_cooc.layers.windows import SubjectWindow, Zoom
 
 __all__ = [
+    "AttentionPooling",
+    "ChannelPooling",
     "ClassAttention",
     "CoOccurrence",
     "CoOccurrenceBlock",
     "CosineScores",
     "Decision",
+    "DescriptorScores",
     "EachPatch",
     "LinearScores",
+    "PartPooling",
     "PatchList",
     "SubjectWindow",
     "Supervector",

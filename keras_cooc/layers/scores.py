@@ -1,8 +1,10 @@
 """From an embedding to class scores, and from scores to a decision."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 
@@ -41,6 +43,56 @@ class CosineScores(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "classes": self.classes, "rank": self.rank}
+
+
+@keras.saving.register_keras_serializable(package="keras_cooc")
+class DescriptorScores(CosineScores):
+    """One descriptor's term in a sum of scores: the class's mean, its nearest photo, and a bias.
+
+    `directions` are of unit length here. A training photo is kept as its class's mean, times its
+    `ratios`, plus its `deviations` along the axes; that is a sixteenth of its size.
+
+    Args:
+        classes: How many there are.
+        rank: How many axes there are.
+        exemplars: For each class, how many of its photos are kept; or empty, for none at all.
+    """
+
+    def __init__(
+        self, classes: int, rank: int, exemplars: Sequence[int] = (), **kwargs: Any
+    ) -> None:
+        super().__init__(classes, rank, **kwargs)
+        self.exemplars = tuple(exemplars)
+
+    def build(self, input_shape: tuple) -> None:
+        super().build(input_shape)
+
+        def add(name: str, *shape: int) -> keras.Variable:
+            return self.add_weight(shape, "zeros", trainable=False, name=name)
+
+        self.mean_weights = add("mean_weights", self.classes)
+        self.biases = add("biases", self.classes)
+        if self.exemplars:
+            self.nearest_weights = add("nearest_weights", self.classes)
+            self.ratios = add("ratios", sum(self.exemplars))
+            self.deviations = add("deviations", self.rank, sum(self.exemplars))
+
+    def call(self, embeddings: tf.Tensor) -> tf.Tensor:
+        whitened = self.whiten(embeddings)
+        cosines = whitened @ self.directions
+        scores = cosines * self.mean_weights + self.biases
+        if not self.exemplars:
+            return scores
+        counts = np.array(self.exemplars)
+        of_means = tf.gather(cosines, np.arange(self.classes).repeat(counts), axis=1)
+        of_photos = of_means * self.ratios + whitened @ self.axes @ self.deviations
+        # Each class's photos in a row, filled up with its last.
+        rows = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+        rows += (counts.cumsum() - counts)[:, None]
+        return scores + tf.reduce_max(tf.gather(of_photos, rows, axis=1), 2) * self.nearest_weights
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "exemplars": list(self.exemplars)}
 
 
 @keras.saving.register_keras_serializable(package="keras_cooc")

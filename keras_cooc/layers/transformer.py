@@ -1,6 +1,6 @@
 """A vision transformer, in the fewest operations that can express a pretrained one.
 
-Every gain and scale is folded into the nearest matrix, by `backbones/dinov2_checkpoint.py`, and
+Every gain and scale is folded into the nearest matrix, by `backbones/checkpoints.py`, and
 tokens go through the matrices as plain rows. TensorFlow then fuses each product with its bias and
 activation.
 """
@@ -16,10 +16,17 @@ EPSILON = 1e-6
 
 @keras.saving.register_keras_serializable(package="keras_cooc")
 class Tokens(keras.layers.Layer):
-    """Map embedded patches (batch, h, w, width) to tokens (batch, 1 + h * w, width).
+    """Map embedded patches (batch, h, w, width) to tokens (batch, leading + h * w, width).
 
-    Each token gets its row of a table of positions, whose first row is the class token.
+    Each token gets its row of a table of positions.
+
+    Args:
+        leading: How many rows of the table are tokens of their own: a class token, then registers.
     """
+
+    def __init__(self, leading: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.leading = leading
 
     def build(self, input_shape: tuple) -> None:
         shape = self.compute_output_shape(input_shape)[1:]
@@ -27,12 +34,15 @@ class Tokens(keras.layers.Layer):
 
     def call(self, patches: tf.Tensor) -> tf.Tensor:
         count, width = self.positions.shape
-        tokens = tf.reshape(patches, [-1, count - 1, width])
-        return tf.pad(tokens, [[0, 0], [1, 0], [0, 0]]) + self.positions
+        tokens = tf.reshape(patches, [-1, count - self.leading, width])
+        return tf.pad(tokens, [[0, 0], [self.leading, 0], [0, 0]]) + self.positions
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         batch, rows, columns, width = input_shape
-        return (batch, 1 + rows * columns, width)
+        return (batch, self.leading + rows * columns, width)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "leading": self.leading}
 
 
 @keras.saving.register_keras_serializable(package="keras_cooc")
@@ -45,11 +55,12 @@ class TransformerBlock(keras.layers.Layer):
     Args:
         heads: How many attention heads share the width.
         hidden: The width inside the perceptron.
+        approximate: Whether the GELU is the approximation by tanh.
     """
 
-    def __init__(self, heads: int, hidden: int, **kwargs: Any) -> None:
+    def __init__(self, heads: int, hidden: int, approximate: bool = False, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.heads, self.hidden = heads, hidden
+        self.heads, self.hidden, self.approximate = heads, hidden, approximate
 
     def build(self, input_shape: tuple) -> None:
         width = input_shape[-1]
@@ -75,7 +86,8 @@ class TransformerBlock(keras.layers.Layer):
         mixed = tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, width])
         rows += tf.cast(self._dense(mixed, self.out_kernel, self.out_bias), rows.dtype)
 
-        hidden = tf.nn.gelu(self._dense(_normalize(rows), self.up_kernel, self.up_bias))
+        hidden = self._dense(_normalize(rows), self.up_kernel, self.up_bias)
+        hidden = tf.nn.gelu(hidden, self.approximate)
         rows += tf.cast(self._dense(hidden, self.down_kernel, self.down_bias), rows.dtype)
         return tf.reshape(rows, [-1, count, width])
 
@@ -87,25 +99,26 @@ class TransformerBlock(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "heads": self.heads, "hidden": self.hidden}
+        own = {"heads": self.heads, "hidden": self.hidden, "approximate": self.approximate}
+        return {**super().get_config(), **own}
 
 
 @keras.saving.register_keras_serializable(package="keras_cooc")
 class ClassAttention(keras.layers.Layer):
-    """Map tokens (batch, 1 + side², width) to the first one's attention (batch, side, side).
+    """Map tokens (batch, leading + side², width) to the first one's attention (batch, side, side).
 
     The result is the mean over the heads, scaled to a mean of 1 over the patches.
     """
 
-    def __init__(self, heads: int, **kwargs: Any) -> None:
+    def __init__(self, heads: int, leading: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.heads = heads
+        self.heads, self.leading = heads, leading
 
     @classmethod
-    def of(cls, block: TransformerBlock) -> "ClassAttention":
+    def of(cls, block: TransformerBlock, leading: int = 1) -> "ClassAttention":
         """Return the layer that shows how `block` attends, given the same tokens."""
         query, key, _ = tf.split(block.qkv_kernel, 3, axis=1)
-        layer = cls(block.heads)
+        layer = cls(block.heads, leading)
         layer.build((None, None, query.shape[0]))
         sources = (query, block.qkv_bias[: query.shape[1]], key)
         for weight, source in zip(layer.weights, sources, strict=True):
@@ -126,13 +139,43 @@ class ClassAttention(keras.layers.Layer):
         # bias adds the same to each logit, so the softmax drops it.
         probe = tf.einsum("bhd,whd->bhw", query, self.key_kernel)
         shares = tf.nn.softmax(tf.matmul(probe, normed, transpose_b=True))
-        patches = tf.reduce_mean(shares[:, :, 1:], axis=1) * _ordinary(tokens[:, 1:])
+        patches = tf.reduce_mean(shares[:, :, self.leading :], axis=1)
+        patches *= _ordinary(tokens[:, self.leading :])
         patches /= tf.reduce_mean(patches, axis=1, keepdims=True)
         return tf.reshape(patches, (-1, *self.compute_output_shape(tokens.shape)[1:]))
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
-        side = math.isqrt(input_shape[1] - 1)
+        side = math.isqrt(input_shape[1] - self.leading)
         return (input_shape[0], side, side)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "heads": self.heads, "leading": self.leading}
+
+
+@keras.saving.register_keras_serializable(package="keras_cooc")
+class AttentionPooling(keras.layers.Layer):
+    """Map tokens (batch, count, width) to what one fixed query attends to, (batch, width).
+
+    The query is folded into the keys, and the tokens are pooled before they become values.
+    """
+
+    def __init__(self, heads: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.heads = heads
+
+    def build(self, input_shape: tuple) -> None:
+        width = input_shape[-1]
+        self.probes = self.add_weight((self.heads, width), "zeros", name="probes")
+        shape = (self.heads, width // self.heads, width)
+        self.value_kernel = self.add_weight(shape, "zeros", name="value_kernel")
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        pooled = tf.nn.softmax(tf.einsum("bnw,hw->bhn", tokens, self.probes)) @ tokens
+        values = tf.einsum("bhw,hdw->bhd", pooled, self.value_kernel)
+        return tf.reshape(values, [-1, tokens.shape[-1]])
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return (input_shape[0], input_shape[-1])
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "heads": self.heads}

@@ -8,9 +8,9 @@ import keras
 from keras_cooc.backbones import Backbone
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.heads.readout import Readout
-from keras_cooc.methods import cooccurrence, linear, patches
+from keras_cooc.methods import cooccurrence, default, linear, patches
 from keras_cooc.methods.job import Job, Result
-from keras_cooc.settings import Settings
+from keras_cooc.settings import Settings, used_options
 
 
 class Method(Protocol):
@@ -30,9 +30,15 @@ class Method(Protocol):
         """Return a readout in which each photo has joined the class that it names."""
 
 
-METHODS: dict[str, Method] = {
+_BY_NAME: dict[str, Method] = {
     "cooc": cooccurrence,
     "gmm": patches,
     "isv": patches,
     "linear": linear,
 }
+
+
+def method_of(settings: Settings) -> Method:
+    """Return the module that carries out these settings."""
+    combines = settings.blocks.combine and "combine" in used_options(settings)
+    return default if combines else _BY_NAME[settings.method]

@@ -5,6 +5,7 @@ import math
 import keras
 
 from keras_cooc.backbones import Backbone, map_names
+from keras_cooc.features.extraction import Features
 from keras_cooc.heads.readout import named_inputs
 from keras_cooc.layers import CoOccurrenceBlock
 from keras_cooc.methods import last_layer, stages
@@ -18,8 +19,7 @@ __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
 def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     """Return the model whose outputs are cached."""
-    below = ["below"] if settings.training.tune_epochs else []
-    return backbone.model([*backbone.top.output, *below])
+    return backbone.model(["below"] if settings.training.tune_epochs else [])
 
 
 def fit(job: Job) -> Result:
@@ -31,15 +31,10 @@ def fit(job: Job) -> Result:
         names.append("gate")
     if options.join:
         names.append("pooled")
-    blocks = {
-        name: _block(name, options, job.settings.seed + tap)
-        for tap, name in enumerate(map_names(shapes))
-    }
+    blocks = initial_blocks(job.features, job.settings)
 
     inputs = named_inputs({name: shapes[name] for name in names})
     encoder = _encoder(inputs, inputs, blocks, options)
-    for name, block in blocks.items():
-        initialise(block, job.features, name, job.settings)
 
     history = []
     supervised = bool(training.epochs or training.tune_epochs)
@@ -52,6 +47,16 @@ def fit(job: Job) -> Result:
             encoder = _encoder(inputs, top(inputs["below"]), blocks, options)
             history += trainer.run("two", encoder, training.tune_epochs, pretrained=top)
     return Result(last_layer.fit(encoder, job, supervised), job.settings, history)
+
+
+def initial_blocks(features: Features, settings: Settings) -> dict[str, CoOccurrenceBlock]:
+    """Return an initialised block for each tap, by the name of its maps."""
+    blocks = {}
+    for tap, name in enumerate(map_names(features.shapes)):
+        blocks[name] = block = _block(name, settings.blocks, settings.seed + tap)
+        block.build((None, *features.shapes[name]))
+        initialise(block, features, name, settings)
+    return blocks
 
 
 def _block(name: str, options: Blocks, seed: int) -> CoOccurrenceBlock:

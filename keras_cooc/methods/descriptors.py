@@ -7,10 +7,10 @@ import keras
 import numpy as np
 from sklearn.decomposition import PCA
 
-from keras_cooc.backbones import Backbone, map_names
-from keras_cooc.heads.affine import Affine, dense
+from keras_cooc.backbones import LEVELS, Backbone, map_names
 from keras_cooc.heads.readout import named_inputs
 from keras_cooc.layers import EachPatch, PatchList
+from keras_cooc.layers.affine import Affine, dense
 from keras_cooc.methods import fc6
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import Settings, network
@@ -23,7 +23,8 @@ Tensors = dict[str, keras.KerasTensor]
 
 def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     """Return the model whose outputs are cached."""
-    whole = fc6.network(backbone) if settings.view.fc6 else backbone.model()
+    # With the levels, which only the default reads, all methods share one pass.
+    whole = fc6.network(backbone) if settings.view.fc6 else backbone.model(LEVELS)
     if not settings.patches.each_patch:
         return whole
 

@@ -17,6 +17,13 @@ from keras_cooc.settings import Settings
 VALIDATION_SHARE = 0.15
 FOLDS = 5
 
+Choice = dict[str, Any]
+
+
+def choice(name: str, used: bool, finding: str) -> Choice:
+    """Say what was found of one part that a fit could use, as a row of `Record.choices`."""
+    return {"name": name, "used": used, "finding": finding}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -77,8 +84,10 @@ class Result:
         readout: All that follows the backbone.
         settings: The job's; where the method chose among several values, with the one it kept.
         history: A row for each epoch of gradient descent.
+        choices: What the method tried, and what each part was worth.
     """
 
     readout: Readout
     settings: Settings
     history: list[dict[str, Any]] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)

@@ -9,7 +9,7 @@ import numpy as np
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.features.extraction import Features
-from keras_cooc.heads import cosine, hyperplanes
+from keras_cooc.heads import combined, cosine, hyperplanes
 from keras_cooc.heads.readout import Readout
 from keras_cooc.methods.job import Job
 
@@ -27,12 +27,12 @@ def fit(encoder: keras.Model, job: Job, supervised: bool = False) -> Readout:
             that only the validation photos can calibrate the head.
     """
     kind, seed = job.settings.training.head, job.settings.seed
-    features, embeddings = job.features, _embed(encoder, job.features)
+    features, embeddings = job.features, embed(encoder, job.features)
     held_out = job.held_out(cross_validate=not supervised)
     readout = cosine.fit(encoder, embeddings, features.classes, features.labels, held_out, seed)
 
     if job.enrolment is not None:
-        features, embeddings, held_out = job.enrolment, _embed(encoder, job.enrolment), []
+        features, embeddings, held_out = job.enrolment, embed(encoder, job.enrolment), []
         names = [example.label for example in features.examples]
         readout = cosine.enroll(readout, embeddings.read(), names, keep=False)
     if kind == "cosine":
@@ -42,10 +42,12 @@ def fit(encoder: keras.Model, job: Job, supervised: bool = False) -> Readout:
 
 
 def enroll(readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
-    """Add photos to the classes that they name. The result has a cosine head, whatever it had."""
-    return cosine.enroll(readout, np.stack([photo["embedding"] for photo in photos]), names)
+    """Add photos to the classes that they name. A dense or SVM head gives way to the cosine's."""
+    head = combined if readout.terms else cosine
+    return head.enroll(readout, np.stack([photo["embedding"] for photo in photos]), names)
 
 
-def _embed(encoder: keras.Model, features: Features) -> Embeddings:
+def embed(encoder: keras.Model, features: Features) -> Embeddings:
+    """Return the photos' embeddings."""
     batches = features.through(encoder, "Encoding the photos")
     return Embeddings(batch["embedding"] for batch in batches)

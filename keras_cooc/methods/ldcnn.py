@@ -10,8 +10,8 @@ import tensorflow as tf
 from keras_cooc.backbones import map_names
 from keras_cooc.errors import SettingsError
 from keras_cooc.features.embeddings import Embeddings
-from keras_cooc.heads.affine import Affine
 from keras_cooc.heads.readout import named_inputs
+from keras_cooc.layers.affine import Affine
 from keras_cooc.methods import fc6
 from keras_cooc.methods.job import Job
 from keras_cooc.settings import used_options

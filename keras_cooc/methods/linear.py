@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import keras
 
-from keras_cooc.backbones import Backbone
-from keras_cooc.heads.affine import dense
+from keras_cooc.backbones import LEVELS, Backbone
 from keras_cooc.heads.readout import named_inputs
+from keras_cooc.layers.affine import dense
 from keras_cooc.methods import fc6, last_layer, ldcnn
 from keras_cooc.methods.job import Job, Result
 from keras_cooc.methods.last_layer import ENROLS_FROM, enroll
@@ -19,7 +19,7 @@ def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
     """Return the model whose outputs are cached: the other methods', so that they share a pass."""
     if settings.patches.ldcnn and settings.view.fc6:
         return fc6.network(backbone)
-    return backbone.model()
+    return backbone.model(LEVELS if settings.blocks.combine else ())
 
 
 def fit(job: Job) -> Result:

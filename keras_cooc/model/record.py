@@ -19,6 +19,8 @@ class Record:
         weights: Where the backbone's weights came from.
         figures: `Evaluation.figures` of the held-out photos, if there were any.
         history: A row for each epoch of gradient descent.
+        choices: A row for each part that the fit could use: its `name`, whether it is `used`, and
+            the `finding` in words.
     """
 
     settings: Settings
@@ -26,6 +28,7 @@ class Record:
     weights: str = ""
     figures: Json = field(default_factory=dict)
     history: list[Json] = field(default_factory=list)
+    choices: list[Json] = field(default_factory=list)
 
     def to_json(self) -> Json:
         """Return the record in the newest format."""
@@ -33,6 +36,11 @@ class Record:
 
 
 def _read_format_1(saved: Json) -> Record:
+    options = {**saved["settings"], "combine": False, "second_backbone": None}
+    return _read_format_2({**saved, "settings": options, "choices": []})
+
+
+def _read_format_2(saved: Json) -> Record:
     options = {
         name: tuple(x) if isinstance(x, list) else x for name, x in saved["settings"].items()
     }
@@ -40,5 +48,5 @@ def _read_format_1(saved: Json) -> Record:
 
 
 # A reader states all that its format left unsaid, and never asks today's defaults or checks.
-READERS: dict[int, Callable[[Json], Record]] = {1: _read_format_1}
+READERS: dict[int, Callable[[Json], Record]] = {1: _read_format_1, 2: _read_format_2}
 FORMAT_VERSION = max(READERS)

@@ -106,11 +106,6 @@ def pair_figure(canvas: Canvas, pair: Pair, heading: str) -> Figure:
     return Figure(image, [heading, f"{pair.influence:.1%} of the evidence", describe_offset(pair)])
 
 
-def describe_maps(pair: Pair, taps: int) -> str:
-    """Name a pair's maps, and their tap if the model has several."""
-    return "Maps {} and {}".format(*pair.maps) + (f" of tap {pair.tap}" if taps > 1 else "")
-
-
 def describe_offset(pair: Pair) -> str:
     """Say where the second map lies from the first."""
     dx, dy = pair.offset

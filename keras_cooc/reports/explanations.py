@@ -140,7 +140,8 @@ class _Album:
         canvas = canvas.fitted(drawing.LARGEST)
         figures = [drawing.photo_figure(canvas, evidence.window)]
         figures += [
-            drawing.pair_figure(canvas, pair, self._name(pair)) for pair in explanation.pairs
+            drawing.pair_figure(canvas, pair, self.pair_weights.describe(pair))
+            for pair in explanation.pairs
         ]
         doubt = ", not sure" if explanation.doubtful else ""
         subtitle = f"{file.name}: probability {explanation.probability:.0%}{doubt}"
@@ -158,7 +159,8 @@ class _Album:
         """Write, for each class, its pair in the photos where that counts most."""
         for label, sheet in self.sheets.items():
             name = self.pair_weights.model.classes[label]
-            subtitle = f"{self._name(sheet[0][0])}: the pair with most weight for this class"
+            maps = self.pair_weights.describe(sheet[0][0])
+            subtitle = f"{maps}: the pair with most weight for this class"
             figures = []
             # Reading the photos again spares holding those of hundreds of sheets in memory.
             for pair, photo, caption in sheet:
@@ -166,9 +168,6 @@ class _Album:
                     figures.append(drawing.pair_figure(_canvas(photo), pair, caption))
             picture = drawing.page(name, subtitle, figures)
             _save_new(picture, self.folder / "classes", f"{safe_name(name, 'class')}-sheet")
-
-    def _name(self, pair: Pair) -> str:
-        return drawing.describe_maps(pair, len(self.pair_weights.blocks))
 
 
 def _save_new(picture: Image.Image, folder: Path, stem: str) -> Path:

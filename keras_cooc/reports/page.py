@@ -18,7 +18,7 @@ from keras_cooc.errors import CoocError, PhotoError
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.model.classifier import Classifier
 from keras_cooc.reports import charts, drawing
-from keras_cooc.reports.evidence import PairWeights
+from keras_cooc.reports.evidence import PairWeights, can_explain
 from keras_cooc.reports.explanations import examine
 from keras_cooc.settings import flatten
 from keras_cooc.system.storage import require_writable, staged, writing
@@ -142,7 +142,7 @@ def _confusions(evaluation: Evaluation, answers: list[_Answer]) -> list[list[dic
 
 def _explanations(model: Classifier, answers: list[_Answer]) -> list[dict[str, Any]]:
     """Explain the surest right answers of a few classes, and the surest mistake."""
-    if not model.readout.blocks:
+    if not can_explain(model):
         return []
     surest = {answer.said: answer for answer in reversed(answers) if answer.right}
     mistake = [answer for answer in answers if not answer.right][:1]
@@ -164,7 +164,7 @@ def _explanations(model: Classifier, answers: list[_Answer]) -> list[dict[str, A
                 {
                     "answer": answer,
                     "pair": pair,
-                    "maps": drawing.describe_maps(pair, len(pair_weights.blocks)),
+                    "maps": pair_weights.describe(pair),
                     "offset": drawing.describe_offset(pair),
                     "panels": [_embedded(panel) for panel in panels],
                 }

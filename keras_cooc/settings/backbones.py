@@ -13,6 +13,7 @@ class Normalisation(NamedTuple):
 
 
 IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+SYMMETRIC = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 CAFFE = Normalisation((103.939 / 255, 116.779 / 255, 123.68 / 255), (1 / 255,) * 3, bgr=True)
 
 
@@ -60,6 +61,9 @@ CONVOLUTIONAL = {
 }
 
 DINOV2 = Family("dinov2", (14,), multiple_of=14, least_side=28, attention=True)
+SIGLIP = Family("siglip", multiple_of=16, defaults={"glance": 0, "patch_size": (16,)})
+# A Keras model of the caller's, which is named "keras:" and then as it names itself.
+GIVEN = Family("keras:", least_side=28, defaults={**CONVOLUTIONAL, "image_size": 224})
 RESNET = Family("resnet", (4, 8, 16, 32), centred=True, rectified=True, defaults=CONVOLUTIONAL)
 VGG = Family("vgg", (1, 2, 4, 8, 16), rectified=True, defaults=CONVOLUTIONAL)
 
@@ -81,6 +85,14 @@ class Network:
 BACKBONES = {
     "dinov2-small": Network(DINOV2, {"hf://facebook/dinov2-small": IMAGENET}),
     "dinov2-base": Network(DINOV2, {"hf://facebook/dinov2-base": IMAGENET}),
+    "dinov2-large": Network(DINOV2, {"hf://facebook/dinov2-large": IMAGENET}),
+    "dinov2-registers-small": Network(
+        DINOV2, {"hf://facebook/dinov2-with-registers-small": IMAGENET}
+    ),
+    "dinov2-registers-base": Network(
+        DINOV2, {"hf://facebook/dinov2-with-registers-base": IMAGENET}
+    ),
+    "siglip2-base": Network(SIGLIP, {"hf://google/siglip2-base-patch16-224": SYMMETRIC}),
     "resnet18": Network(RESNET, {"hf://timm/resnet18.a1_in1k": IMAGENET}),
     "resnet50": Network(RESNET, {"hf://timm/resnet50.a1_in1k": IMAGENET}),
     "resnet152": Network(RESNET, {"imagenet": CAFFE, "hf://timm/resnet152.a1_in1k": IMAGENET}),
@@ -92,5 +104,5 @@ def network(name: str) -> Network:
     """Return a backbone's row. Another size of a family gets one without weights."""
     if name in BACKBONES:
         return BACKBONES[name]
-    families = (row.family for row in BACKBONES.values())
+    families = [GIVEN, *(row.family for row in BACKBONES.values())]
     return Network(next(family for family in families if name.startswith(family.name)))

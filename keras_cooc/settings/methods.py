@@ -9,13 +9,14 @@ def _names(group: type) -> set[str]:
     return {each.name for each in fields(group)}
 
 
-_COMMON = {"method", "seed", "augment", *_names(View)}
+_COMMON = {"method", "seed", "augment", *_names(View) - {"second_backbone"}}
 _STAGES = ("epochs", "tune_epochs")
 
 # Each method's options. One that lists others has an effect only while one of those is on.
 METHODS: dict[str, dict[str, tuple[str, ...]]] = {
     "cooc": {
         **dict.fromkeys([*_COMMON, *_names(Blocks), "head", *_STAGES], ()),
+        "second_backbone": ("combine",),
         "learning_rate": _STAGES,
         "batch_size": _STAGES,
     },

@@ -26,6 +26,11 @@ class View:
     weights: str | None = option(
         None, "Other weights for the backbone: a local file or folder, or hf://OWNER/NAME."
     )
+    second_backbone: str | None = option(
+        None,
+        "Another network, best of another kind, whose descriptors are combined with the first's.",
+        choices=tuple(BACKBONES),
+    )
     image_size: int = option(
         224,
         "Side of the backbone's input, in pixels. Raise it when small details matter.",
@@ -46,6 +51,11 @@ class View:
 class Blocks:
     """The co-occurrence blocks."""
 
+    combine: bool = option(
+        True,
+        "Try several descriptors and the closer look, and weigh them by cross-validation. "
+        "Off, the blocks feed one last layer, as in the paper.",
+    )
     filters: int = option(64, "Maps after each block's 1×1 convolution.", least=2, most=512)
     max_offset: int | None = option(
         2, "Largest offset that a block searches, in cells, or 'all'.", least=0
@@ -57,7 +67,7 @@ class Blocks:
         "Initialise the 1×1 convolutions by clustering, by PCA, or at random.",
         choices=("parts", "pca", "he"),
     )
-    join: bool = option(True, "Join the backbone's global vector to the blocks' vectors.")
+    join: bool = option(True, "With --no-combine, join the global vector to the blocks' vectors.")
 
 
 @dataclass(frozen=True)

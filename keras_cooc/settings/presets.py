@@ -13,6 +13,7 @@ _LOCAL_GMM = {
     "unit_offsets": False,
 }
 _PAPER = {
+    "combine": False,
     "taps": 3,
     "filters": 128,
     "max_offset": None,
@@ -23,7 +24,7 @@ _PAPER = {
     "tune_epochs": 2,
 }
 PRESETS: dict[str, dict[str, Any]] = {
-    "best": {"backbone": "dinov2-base", "image_size": 336, "taps": 2},
+    "best": {"backbone": "dinov2-large", "second_backbone": "siglip2-base"},
     "paper-vgg16": {**_PAPER, "backbone": "vgg16", "image_size": 448, "head": "svm"},
     "paper-resnet152": {**_PAPER, "backbone": "resnet152", "image_size": 448, "head": "dense"},
     "svm-cnn": _LOCAL_SVM,

@@ -5,7 +5,7 @@ import math
 from dataclasses import Field
 from typing import Any, get_origin
 
-from keras_cooc.settings.backbones import network
+from keras_cooc.settings.backbones import BACKBONES, GIVEN, network
 from keras_cooc.settings.methods import METHODS, used_options
 from keras_cooc.settings.options import OPTIONS, Settings, View, flatten, unflatten
 from keras_cooc.settings.presets import PRESETS
@@ -13,7 +13,7 @@ from keras_cooc.settings.presets import PRESETS
 # These go first where a patch is an image of its own, or fc6's input.
 LARGE_PATCHES = {"image_size": 224, "glance": 0, "patch_size": (96,), "salient": 1.0}
 # These ask for work to be done, so a method that lacks it must refuse them, not pass them over.
-_REQUESTS = ("epochs", "tune_epochs", "each_patch", "xy", "ldcnn")
+_REQUESTS = ("epochs", "tune_epochs", "each_patch", "xy", "ldcnn", "second_backbone")
 
 
 def resolve(preset: str | None = None, **options: Any) -> Settings:
@@ -31,6 +31,9 @@ def resolve(preset: str | None = None, **options: Any) -> Settings:
             raise ValueError(f"No option {name!r}." + "".join(f" Try {n!r}." for n in close))
         chosen[name] = _checked(OPTIONS[name], value)
 
+    for name, row in BACKBONES.items():
+        if chosen.get("weights") in row.sources.keys() - {"imagenet"} and "backbone" not in options:
+            chosen["backbone"] = name
     backbone = chosen.get("backbone", View.backbone)
     taken = METHODS[chosen.get("method", Settings.method)]
     # A preset runs on every backbone and with every method, without what does not apply there.
@@ -39,6 +42,19 @@ def resolve(preset: str | None = None, **options: Any) -> Settings:
     for name in ("epochs", "tune_epochs"):
         if name not in taken and name not in options:
             chosen.pop(name, None)
+    # These describe the paper's one vector and last layer.
+    stages = chosen.get("epochs") or chosen.get("tune_epochs")
+    if stages or "join" in options or chosen.get("head", "cosine") != "cosine":
+        if options.get("combine") and (stages or chosen.get("head", "cosine") != "cosine"):
+            raise ValueError(
+                "combine has closed-form cosine heads, so no epochs and no other head."
+            )
+        chosen.setdefault("combine", False)
+    if (
+        not ("combine" in taken and chosen.get("combine", True))
+        and "second_backbone" not in options
+    ):
+        chosen.pop("second_backbone", None)
     if "patch_size" in taken and (chosen.get("each_patch") or chosen.get("fc6")):
         chosen = {**LARGE_PATCHES, **chosen}
     if chosen.get("fc6") and "join" not in options:
@@ -65,7 +81,8 @@ def _check(setting: Field, kind: Any, value: Any) -> Any:
     if not isinstance(value, int | float if kind is float else kind):
         expected = getattr(kind, "__name__", kind)
         raise ValueError(f"{setting.name} must be of type {expected}; got {value!r}.")
-    if "choices" in allowed and value not in allowed["choices"]:
+    given = setting.name == "backbone" and str(value).startswith(GIVEN.name)
+    if "choices" in allowed and value not in (*allowed["choices"], None) and not given:
         choices = ", ".join(allowed["choices"])
         raise ValueError(f"{setting.name} must be one of {choices}; got {value!r}.")
     if "least" in allowed and value is not None:
@@ -98,6 +115,8 @@ def _check_method(settings: Settings) -> None:
     for name in _REQUESTS:
         if values[name] and name not in used:
             others = " or ".join(method for method, taken in METHODS.items() if name in taken)
+            if needs := METHODS[settings.method].get(name):
+                raise ValueError(f"{name} needs {' or '.join(needs)}.")
             raise ValueError(f"{name} does not apply to {settings.method}; choose {others}.")
     view, patches = settings.view, settings.patches
     if "patch_size" in used and max(patches.patch_size) > view.image_size:
@@ -105,5 +124,7 @@ def _check_method(settings: Settings) -> None:
             f"patch_size must be at most image_size ({view.image_size}); "
             f"got {max(patches.patch_size)}."
         )
+    if settings.training.tune_epochs and network(view.backbone).family is GIVEN:
+        raise ValueError("tune_epochs needs one of the named backbones.")
     if patches.each_patch and view.glance:
         raise ValueError("each_patch covers the whole photo, so glance must be 0.")

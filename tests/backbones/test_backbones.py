@@ -11,6 +11,7 @@ from keras_cooc import backbones
 from keras_cooc.backbones.weights import locate
 from keras_cooc.errors import ModelError
 from keras_cooc.settings import BACKBONES, resolve
+from tests.formats.write_models import write_dinov2
 
 # timm's ResNet152 has the blocks of its ResNet50, and is not worth a download of its own.
 ON_THE_HUB = [name for name in BACKBONES if name != "resnet152"]
@@ -85,8 +86,8 @@ def test_resnet152_has_the_taps_and_preprocessing_of_keras(random_resnet152):
     expected = own(keras.applications.resnet.preprocess_input(pixels.copy()))
 
     backbone = build(backbone="resnet152", weights=str(file), image_size=64, taps=3)
-    features = backbone.model(["below", "map_0", "map_1", "map_2"])(pixels)
-    for name, tap in zip(sorted(features), expected, strict=True):
+    features = backbone.model(["below"])(pixels)
+    for name, tap in zip(["below", "map_0", "map_1", "map_2"], expected, strict=True):
         assert_close(features[name], tap.numpy())
 
 
@@ -121,3 +122,28 @@ def test_weights_of_another_network_are_refused():
         build(backbone="resnet50", weights=on_the_hub("dinov2-small"))
     with pytest.raises(ModelError, match="DINOv2"):
         build(backbone="dinov2-small", weights=on_the_hub("resnet18"))
+
+
+def test_a_checkpoint_is_named_as_what_it_is():
+    assert resolve(weights="hf://facebook/dinov2-large").view.backbone == "dinov2-large"
+    assert resolve(weights=on_the_hub("resnet50")) == resolve(
+        backbone="resnet50", weights=on_the_hub("resnet50")
+    )
+    assert [locate(on_the_hub(name)).name for name in ON_THE_HUB] == ON_THE_HUB
+    folder = locate(on_the_hub("dinov2-registers-small")).path.parent
+    assert (
+        build(backbone="dinov2-base", weights=str(folder), image_size=28, glance=0).name
+        == "dinov2-registers-small"
+    )
+
+
+def test_a_checkpoint_is_normalised_as_it_says(tmp_path):
+    write_dinov2(tmp_path / "net", np.random.default_rng(0))
+    options = {"weights": str(tmp_path / "net"), "image_size": 28, "glance": 0}
+    pixels, usual = np.random.default_rng(0).uniform(0, 1, (1, 28, 28, 3)), build(**options)
+    stated = {"image_mean": [0.53] * 3, "image_std": [0.26] * 3}
+    (tmp_path / "net" / "preprocessor_config.json").write_text(json.dumps(stated))
+    own = build(**options)
+    same = (pixels - 0.53) / 0.26 * [0.229, 0.224, 0.225] + [0.485, 0.456, 0.406]
+    assert_close(own.model()(255 * pixels)["map_0"], usual.model()(255 * same)["map_0"].numpy())
+    assert own.details != usual.details

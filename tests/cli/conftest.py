@@ -62,7 +62,10 @@ def spawn():
 
 @pytest.fixture
 def tiny_flags(tiny_options):
-    return [f"--{name.replace('_', '-')}={value}" for name, value in tiny_options.items()]
+    return [
+        f"--no-{name}" if value is False else f"--{name.replace('_', '-')}={value}"
+        for name, value in tiny_options.items()
+    ]
 
 
 @pytest.fixture

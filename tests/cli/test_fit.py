@@ -38,7 +38,7 @@ def fitted(monkeypatch, tiny_model):
     model = keras_cooc.load(tiny_model)
     model.meanwhile = lambda: None
 
-    def fit(photos, settings, devices):
+    def fit(*_):
         model.meanwhile()
         return training.Fit(model, None, Path("no checkpoints"))
 

@@ -72,7 +72,7 @@ def test_the_backbone_takes_as_many_photos_as_fit(caplog):
     network = keras.Model(square, {"map": keras.layers.Dense(4)(square)})
     squares = np.random.default_rng(0).random((7, 2, 2, 3), np.float32)
     short = engine.Engine(network, 50)
-    function, room = short._function, 2
+    function, room, short._at_once = short._function, 2, engine.BATCH
     short._function = lambda x, weights: (
         function(x, weights) if len(x) <= room else out_of_memory(x)
     )

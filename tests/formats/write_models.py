@@ -12,7 +12,6 @@ import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import safetensors.numpy
@@ -67,21 +66,28 @@ def write_dinov2(folder, random, width=16, depth=3):
         arrays[name] = random.normal(len(shape) == 1, spread, shape)
         if name.endswith(".weight"):
             arrays[name.replace(".weight", ".bias")] = random.normal(0, 0.1, shape[0])
+    sizes = {"hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": 2}
+    write_checkpoint(folder, arrays, {"model_type": "dinov2", "patch_size": 14, **sizes})
+
+
+def write_resnet(folder, random, width=8):
+    shapes = {"conv1": ("bn1", (width, 3, 7, 7))}
+    for at in ("layer1.0", "layer2.0", "layer3.0"):
+        shapes |= {f"{at}.conv{n}": (f"{at}.bn{n}", (width, width, 3, 3)) for n in (1, 2)}
+        shapes[f"{at}.downsample.0"] = (f"{at}.downsample.1", (width, width, 1, 1))
+    arrays = {}
+    for name, (norm, shape) in shapes.items():
+        arrays[f"{name}.weight"] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        for part, value in {"weight": 1, "bias": 0.1, "running_mean": 0, "running_var": 1}.items():
+            arrays[f"{norm}.{part}"] = np.full(width, value)
+    write_checkpoint(folder, arrays, {"architecture": "resnet8"})
+
+
+def write_checkpoint(folder, arrays, config):
     folder.mkdir()
     arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
     safetensors.numpy.save_file(arrays, folder / "model.safetensors")
-    sizes = {"hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": 2}
-    config = {"model_type": "dinov2", "patch_size": 14, **sizes}
     (folder / "config.json").write_text(json.dumps(config))
-
-
-def fit_resnet(data):
-    """Format 1 built its ResNets with KerasHub."""
-    import keras_hub
-
-    network = keras_hub.models.ResNetBackbone([64], [3], [64, 8], [1, 1], [1, 2], "basic_block")
-    with mock.patch.object(keras_hub.models.Backbone, "from_preset", return_value=network):
-        return keras_cooc.fit(data, backbone="resnet18", weights="random", image_size=64, filters=4)
 
 
 def main(out):
@@ -89,15 +95,18 @@ def main(out):
     photos = draw_photos(random)
     questions = list(photos[:, -1])
     known = write_folder(Path("waders"), CLASSES, photos[:-1])
-    new = write_folder(Path("more"), [NEW_CLASS], photos[-1:])
+    new = write_folder(Path("new"), [NEW_CLASS], photos[-1:])
     write_dinov2(Path("random"), random)
+    write_resnet(Path("resnet"), random)
 
     small = {"weights": "random", "image_size": 56, "glance": 0}
     models = {
         "default": keras_cooc.fit(known, weights="random"),
         "isv": keras_cooc.fit(known, "isv", components=2, rank=2, salient=0.5, **small),
         "svm": keras_cooc.fit(known, head="svm", filters=4, taps=2, **small),
-        "resnet": fit_resnet(known),
+        "resnet": keras_cooc.fit(
+            known, backbone="resnet18", weights="resnet", image_size=64, filters=4
+        ),
     }
     models["enrolled"] = keras_cooc.enroll(keras_cooc.fit(known, filters=4, **small), new)
 
@@ -107,7 +116,9 @@ def main(out):
         model = keras_cooc.load(fitted.save(out / name))
         for output in ("probabilities", "doubtful", "embedding"):
             answers[f"{name}/{output}"] = [each[output] for each in model.run(questions, [output])]
-        larger = keras_cooc.enroll(model, write_folder(Path(name), ["turnstone"], 255 - photos[:1]))
+        larger = keras_cooc.enroll(
+            model, write_folder(Path("more", name), ["turnstone"], 255 - photos[:1])
+        )
         answers[f"{name}/enrolled"] = [
             each["probabilities"] for each in larger.run(questions, ["probabilities"])
         ]

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from keras_cooc.features.embeddings import Embeddings
-from keras_cooc.heads import cosine, hyperplanes
+from keras_cooc.heads import cosine, hyperplanes, wccn
 
 
 def blobs(count, size, classes, seed=0):
@@ -33,7 +33,7 @@ def test_cosine_head_is_the_cosine_under_the_shrunk_within_class_covariance(coun
     rows, new, labels = rows[:count].astype("float64"), rows[count:], labels[:count]
     means = np.stack([rows[labels == label].mean(0) for label in range(4)])
     scatter = (rows - means[labels]).T @ (rows - means[labels])
-    shrinkage = cosine.SHRINKAGES[len(cosine.SHRINKAGES) // 2]
+    shrinkage = wccn.SHRINKAGES[len(wccn.SHRINKAGES) // 2]
     metric = np.linalg.inv(scatter / np.trace(scatter) + shrinkage * np.eye(size))
     x, m = new - means.mean(0), means - means.mean(0)
     expected = (

@@ -51,7 +51,8 @@ def test_an_unreadable_photo_keeps_its_place(model, tiny_photos, tmp_path):
 
 
 def test_keras_alone_loads_the_default_model_in_a_new_process(dinov2_model, tmp_path):
-    square = np.random.default_rng(0).uniform(0, 255, (1, 448, 448, 3)).astype("float32")
+    model = keras_cooc.load(dinov2_model)
+    square = np.random.default_rng(0).uniform(0, 255, (1, model.side, model.side, 3)).astype("f")
     np.save(tmp_path / "in.npy", square)
     script = """
 import sys, keras, numpy as np, keras_cooc
@@ -61,7 +62,7 @@ np.save("out.npy", keras.saving.load_model(sys.argv[1])(np.load("in.npy"))["scor
     subprocess.run(
         [sys.executable, "-c", script, dinov2_model / MODEL_FILE], cwd=tmp_path, check=True
     )
-    expected = keras_cooc.load(dinov2_model).model(square)["scores"]
+    expected = model.model(square)["scores"]
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, atol=1e-5)
 
 

@@ -19,8 +19,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import keras_cooc
 from keras_cooc.settings import METHODS
 
-# Enrolment is written twice, for embeddings and for patches. Each export takes seconds.
-CASES = ["default", "cooc enrolled", "linear", "gmm", "isv enrolled"]
+# Each kind of enrolment builds its own scorer. Each export takes seconds.
+CASES = ["default", "combined enrolled", "cooc enrolled", "linear", "gmm", "isv enrolled"]
 NEW_CLASS = "Ærfugl, 鳥"
 
 
@@ -48,6 +48,7 @@ def exports(dinov2_model, tiny_classifier, tiny_photos, tiny_options, photos, tm
     (root / "new" / NEW_CLASS).mkdir(parents=True)
     shutil.copy(photos[2], root / "new" / NEW_CLASS)
     fitted = {"default": keras_cooc.load(dinov2_model), "cooc": tiny_classifier}
+    fitted["combined"] = keras_cooc.fit(tiny_photos, **tiny_options | {"combine": True})
     exports = {}
     for case in CASES:
         method, top = case.split()[0], 2 if case == "default" else 5
