@@ -53,8 +53,9 @@ def main():
             seconds = time.perf_counter() - start
             model = Classifier(bench.features.engine.backbone, readout, Record(kept), [])
             size = folder_size(model.save(Path(scratch, f"model-{times}")))
+            share = seconds / times / backbone
             print(
-                f"{times * len(photos):,} photos: {seconds:.0f} s, {seconds / times / backbone:.2f} "
+                f"{times * len(photos):,} photos: {seconds:.0f} s, {share:.2f} "
                 f"of the backbone's; peak {peak_gigabytes():.1f} GB; {size / 1e6:.0f} MB saved, "
                 f"with {', '.join(readout.terms)}",
                 flush=True,

@@ -97,9 +97,10 @@ class Engine:
         self.policy = policy_for(photos)
         self.eager = photos <= BATCH and not devices.local
         self.xla = xla_pays() and photos >= MANY_PHOTOS
-        self.batch = self._at_once = BATCH * max(1, len(devices.local))
+        self.batch = BATCH * max(1, len(devices.local))
         if not (devices.local or xla_pays()):
-            self._at_once = _PROCESSOR_BATCH
+            self.batch = _PROCESSOR_BATCH
+        self._at_once = self.batch
         self.read_weights()
         self._function = self._compile()
 

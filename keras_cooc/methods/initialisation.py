@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 
 import numpy as np
-from sklearn.cluster import KMeans
+from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
@@ -57,10 +57,13 @@ def sample_cells(
 
 def cluster_directions(cells: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Return the unit centres (channels, count) of clusters of the cells' directions."""
+    cells = normalize(cells)
+    # Seeding is the slower half of k-means, and a fraction of the cells serves it as well.
+    seeds, _ = kmeans_plusplus(cells[::8], count, random_state=seed)
     with warnings.catch_warnings():
         # A few plain photos can have fewer distinct cells than clusters, which does no harm.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        clusters = KMeans(count, n_init=1, max_iter=20, random_state=seed).fit(normalize(cells))
+        clusters = KMeans(count, init=seeds, max_iter=20, random_state=seed).fit(cells)
     return normalize(clusters.cluster_centers_).T
 
 

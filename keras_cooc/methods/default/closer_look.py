@@ -11,7 +11,7 @@ from keras_cooc.methods.job import Choice, choice
 PILOT_PHOTOS = 160
 # The pilot ends after this many, unless the lead in standard errors is in the range below.
 _FIRST_PHOTOS = 64
-_UNCLEAR = (0.0, 3.0)
+_UNCLEAR = (0.0, 2.0)
 # With many classes, the pilot takes this many photos from each of some.
 _PHOTOS_A_CLASS = 6
 # By how many standard errors the closer look must lead, with no photos and with a whole pilot. It
