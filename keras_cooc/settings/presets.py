@@ -24,7 +24,7 @@ _PAPER = {
     "tune_epochs": 2,
 }
 PRESETS: dict[str, dict[str, Any]] = {
-    "best": {"backbone": "dinov2-large", "second_backbone": "siglip2-base"},
+    "best": {"backbone": "dinov2-base", "second_backbone": "siglip2-base"},
     "paper-vgg16": {**_PAPER, "backbone": "vgg16", "image_size": 448, "head": "svm"},
     "paper-resnet152": {**_PAPER, "backbone": "resnet152", "image_size": 448, "head": "dense"},
     "svm-cnn": _LOCAL_SVM,
