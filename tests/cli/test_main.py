@@ -26,7 +26,7 @@ def test_quick_answers_load_no_tensorflow(spawn, words, status, said):
     out, err = process.communicate()
     imported = set(re.findall(r"^import time:.*\| +(\w+)", err, re.MULTILINE))
     assert process.returncode == status
-    assert said in out + err
+    assert said in " ".join((out + err).split())
     assert "click" in imported
     assert not imported & {"tensorflow", "keras", "numpy"}
 

@@ -3,6 +3,7 @@ import html
 import os
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -54,7 +55,7 @@ def large_report(colour_model, blobs, history, tmp_path_factory):
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("large")
     classes = ODD_NAMES + [f"{n:03}.Lesser_Spotted_Warbler" for n in range(len(ODD_NAMES), 200)]
     model = colour_model(classes)
-    model.record.history = history
+    model.record = replace(model.record, history=history)
     photo = folder / os.fsdecode(b'"><script>caf\xe9.png')
     blobs(red=(100, 100), lime=(300, 200), blue=(500, 300)).save(photo)
     labels = np.repeat(range(200), 20)
