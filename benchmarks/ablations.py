@@ -34,7 +34,7 @@ def main():
     parser.add_argument("--preset", default="paper-resnet152")
     arguments = parser.parse_intermixed_args()
     options = {**dict(arguments.options), "taps": TAPS, "tune_epochs": 0}
-    photos = partition.for_fit(data.load(arguments.data, arguments.data_dir), 0)
+    photos = partition.for_fit(data.load(arguments.data, arguments.data_dir))
     bench = Bench(resolve(arguments.preset, **options), photos.train + photos.test)
     shapes = bench.features.shapes
 

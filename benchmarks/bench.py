@@ -7,9 +7,13 @@ import keras
 import numpy as np
 
 from keras_cooc import data, training
+from keras_cooc.data.partition import Partition
+from keras_cooc.distribute.devices import ALONE
 from keras_cooc.features.extraction import samples_of
+from keras_cooc.heads.readout import call_with, named_inputs
 from keras_cooc.methods import method_of
 from keras_cooc.methods.job import Job
+from keras_cooc.system.parallel import unbatched
 
 
 class Bench:
@@ -86,3 +90,23 @@ def mean(shares, digits=1):
     """Format the mean of some shares in %, with its standard error."""
     error = np.std(shares, ddof=1) / len(shares) ** 0.5
     return f"{100 * np.mean(shares):.{digits}f} ± {100 * error:.{digits}f}"
+
+
+def fit(settings, train, test=()):
+    """Do all that `keras_cooc.fit` does with surveyed photos, and return its `training.Fit`."""
+    photos = Partition("bench", list(train), test=list(test), official=True)
+    return training.fit(photos, settings, ALONE)
+
+
+def from_cache(model, bench):
+    """Make a classifier take its features from a bench with the same view, and return it."""
+    head = model.readout.model()
+
+    def run(photos, names):
+        inputs = named_inputs({n: bench.features.shapes[n] for n in {*head.input, "pooled"}})
+        outputs = {"pooled": inputs["pooled"] * 1.0, **call_with(head, inputs)}
+        wanted = keras.Model(inputs, {name: outputs[name] for name in names})
+        return unbatched(bench.outputs(wanted, photos))
+
+    model.run = run
+    return model

@@ -89,7 +89,7 @@ def main():
     arguments = parser.parse_args()
     print("Top-1 / mean per class, and the paired difference in top-1 from the default\n")
     for source in arguments.data:
-        photos = partition.for_fit(data.load(source), 0)
+        photos = partition.for_fit(data.load(source))
         for protocol, systems in compare(photos.train, arguments.repeats, arguments.draws).items():
             cells, default = [photos.name, protocol], np.array(systems["default"])
             for name, rows in systems.items():

@@ -20,8 +20,8 @@ def main():
     parser.add_argument("other_folder")
     arguments = parser.parse_args()
     listing = data.load("cub", arguments.cub_folder)
-    birds, withheld = partition.for_fit(listing, 0), listing.classes[2::3]
-    others = partition.for_fit(data.load(arguments.other_folder), 0).test
+    birds, withheld = partition.for_fit(listing), listing.classes[2::3]
+    others = partition.for_fit(data.load(arguments.other_folder)).test
 
     train = [photo for photo in birds.train if photo.label not in withheld]
     bench = Bench(resolve(), train + birds.test + others)

@@ -99,7 +99,7 @@ def main():
     parser.add_argument("--only", choices=["resnet50", "default", "five"])
     arguments = parser.parse_args()
     listing = data.load("cub", arguments.cub_folder)
-    photos, classes = partition.for_fit(listing, 0), listing.classes
+    photos, classes = partition.for_fit(listing), listing.classes
     if arguments.only in (None, "resnet50"):
         one_photo(photos, classes, resolve(method="isv", backbone="resnet50"))
     if arguments.only in (None, "default"):

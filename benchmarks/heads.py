@@ -14,6 +14,7 @@ from processes import peak_gigabytes
 
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.heads import cosine, hyperplanes
+from keras_cooc.settings import resolve
 
 PHOTOS, CLASSES, SIZE = 5994, 200, 3 * 128**2
 
@@ -35,8 +36,8 @@ def main():
     held_out = [tuple(np.split(np.arange(PHOTOS), [PHOTOS * 85 // 100]))]
 
     start = time.perf_counter()
-    cosine.fit(None, embeddings, [*map(str, range(CLASSES))], labels, held_out, 0)
-    scorer, _ = hyperplanes.fit(kind, embeddings, labels, held_out, 0)
+    cosine.fit(None, embeddings, [*map(str, range(CLASSES))], labels, held_out, resolve(head=kind))
+    scorer, *_ = hyperplanes.fit(embeddings, labels, held_out, resolve(head=kind))
     seconds = time.perf_counter() - start
     new = np.concatenate(list(vectors(labels[:CLASSES], random)))
     right = np.mean(scorer({"embedding": new}).numpy().argmax(1) == labels[:CLASSES])

@@ -39,7 +39,7 @@ def main():
     parser.add_argument("data")
     parser.add_argument("--data-dir")
     arguments = parser.parse_args()
-    photos = partition.for_fit(data.load(arguments.data, arguments.data_dir), 0).train
+    photos = partition.for_fit(data.load(arguments.data, arguments.data_dir)).train
 
     print(
         "Errors in %, and the paired difference from the method's default, ± its standard error\n"

@@ -49,7 +49,7 @@ def defaults(listing):
 
 
 def systems(listing, **view):
-    photos = partition.for_fit(listing, 0)
+    photos = partition.for_fit(listing)
     bench = Bench(resolve(SYSTEMS[-1], **view), photos.train + photos.test)
     for preset in SYSTEMS:
         for method in ["linear"] if preset.startswith("svm") else ["gmm", "isv"]:

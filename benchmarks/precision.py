@@ -27,7 +27,7 @@ def main():
     parser.add_argument("--backbone")
     parser.add_argument("--image-size", type=int)
     options = vars(parser.parse_args())
-    photos = partition.for_fit(data.load(options.pop("data"), options.pop("data_dir")), 0).train
+    photos = partition.for_fit(data.load(options.pop("data"), options.pop("data_dir"))).train
     settings = resolve(**{name: value for name, value in options.items() if value})
 
     scores = []

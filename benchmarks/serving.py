@@ -53,7 +53,7 @@ def compare(title, model, served, paths):
             same_flag.append(doubtful == prediction.doubtful)
             gaps.append(np.abs(probabilities - [expected[label] for label in labels]).max())
     print(
-        f"{title} (predict in {engine.policy_for(len(paths))}): of {len(paths)}, same class "
+        f"{title} (predict in {engine.fast_policy()}): of {len(paths)}, same class "
         f"{sum(same_class)}, same flag {sum(same_flag)}; probabilities differ by at most "
         f"{max(gaps):.2g}, median {np.median(gaps):.2g}"
     )

@@ -33,7 +33,8 @@ def evaluate(
     """Score MODEL on the labelled photos of DATA.
 
     DATA is anything that `fit` takes. Its test photos are scored, or else its validation photos,
-    or else all that the model has not learned from. Classes are matched by name.
+    or else all. A photo that the model has learned counts with the answer that it got in
+    cross-validation. Classes are matched by name.
     """
     with session() as terminal:
         import keras_cooc
@@ -61,6 +62,6 @@ def _overall(result: "Evaluation") -> list[summary.Row]:
     return [
         *summary.accuracy(figures),
         *((f"Top-{n}", f"{result.rank_accuracy(n):.1%}") for n in ranks),
-        ("Not sure", f"{figures['doubtful']:.1%} of the photos"),
+        *summary.doubt(figures),
         *summary.unreadable(figures),
     ]

@@ -73,4 +73,4 @@ def _figures(figures: dict[str, Any], method: str) -> list[summary.Row]:
     rows = summary.accuracy(figures, "held-out photo")
     if method != "linear":
         rows.append(("Linear head", f"{figures['linear_top1']:.1%} on the same backbone"))
-    return rows + summary.unreadable(figures)
+    return rows + summary.doubt(figures) + summary.unreadable(figures)

@@ -28,6 +28,6 @@ def _bare_package() -> Iterator[None]:
 
 with _bare_package():
     from keras_cooc import cache, settings
-    from keras_cooc.system import storage
+    from keras_cooc.system import storage, text
 
-__all__ = ["cache", "settings", "storage"]
+__all__ = ["cache", "settings", "storage", "text"]

@@ -19,6 +19,7 @@ _COMMON = (
     "weights",
     "image_size",
     "augment",
+    "target_accuracy",
     "seed",
 )
 _TITLES = {

@@ -18,6 +18,8 @@ from .text import cell, visible
 if TYPE_CHECKING:
     from keras_cooc import Prediction
 
+_DOUBTS = {"unknown": "may be none of these", "ambiguous": "could be another class"}
+
 
 @click.command()
 @parameters.model
@@ -79,7 +81,11 @@ def _table(answers: Iterable["Prediction"], classes: list[str]) -> Iterator[str]
             (f"{probability:.1%}", visible(label))
             for label, probability in zip(answer.labels, answer.probabilities, strict=True)
         )
-        doubt = click.style("  (not sure)", fg="yellow") * answer.doubtful
+        doubt = (
+            click.style(f"  (not sure) {_DOUBTS[answer.reason]}", fg="yellow")
+            if answer.reason
+            else ""
+        )
         yield row(*best, visible(answer.path) + doubt)
         yield from (click.style(row(*other), dim=True) for other in others)
 
@@ -91,11 +97,17 @@ def _csv(answers: Iterable["Prediction"], top: int) -> Iterator[str]:
         return line.getvalue()
 
     ranked = [f"{name}_{rank + 1}" for rank in range(top) for name in ("label", "probability")]
-    yield row("path", *ranked, "doubtful", "error")
+    yield row("path", *ranked, "doubtful", "error", "reason")
     for answer in answers:
         pairs = zip(answer.labels, map("{:.6f}".format, answer.probabilities), strict=True)
         ranked = list(itertools.chain(*pairs)) or [""] * 2 * top
-        yield row(str(answer.path), *ranked, str(answer.doubtful).lower(), answer.error or "")
+        yield row(
+            str(answer.path),
+            *ranked,
+            str(answer.doubtful).lower(),
+            answer.error or "",
+            answer.reason or "",
+        )
 
 
 def _json(answers: Iterable["Prediction"], photos: int) -> Iterator[str]:

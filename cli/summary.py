@@ -14,10 +14,21 @@ def accuracy(figures: dict[str, Any], photos: str = "photo") -> list[Row]:
     low, high = figures["top1_interval"]
     headline = click.style(f"{figures['top1']:.1%}", bold=True)
     sample = count(figures["images"], photos)
+    if figures["cross_validated"]:
+        sample = f"{count(figures['images'], 'photo')}, by cross-validation"
     return [
         ("Top-1", f"{headline} on {sample} (95% interval {low:.1%} to {high:.1%})"),
         ("Mean per class", f"{figures['mean_per_class']:.1%}"),
     ]
+
+
+def doubt(figures: dict[str, Any]) -> list[Row]:
+    """Return a row on how many photos pass without "not sure", and how often those are right."""
+    if figures["unflagged_top1"] is None:
+        return [("Not sure", "every photo")]
+    flagged, right = figures["doubtful"], figures["unflagged_top1"]
+    rest = f"the other {1 - flagged:.1%} pass, and {right:.1%} of those are right"
+    return [("Not sure", f"{flagged:.1%} of the photos; {rest}")]
 
 
 def unreadable(figures: dict[str, Any]) -> list[Row]:

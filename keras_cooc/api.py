@@ -3,17 +3,15 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import keras
 
-from keras_cooc.data import Example, partition
+from keras_cooc.data import partition
 from keras_cooc.data.partition import Data
-from keras_cooc.distribute.devices import Arrays, Devices
-from keras_cooc.errors import ModelError, PhotoError, SettingsError
+from keras_cooc.distribute.devices import Devices
+from keras_cooc.errors import ModelError, SettingsError
 from keras_cooc.evaluation import scoring
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.model.classifier import Classifier
@@ -59,8 +57,8 @@ def fit(
             from RGB in 0–255, or one of `keras.applications`; `taps` may then name its layers.
         preset: A name in `settings.PRESETS`, such as "best". Every other argument overrides it.
         data_dir: An unpacked copy of a named data set.
-        out: A new folder to save the model and its report in. If something takes that name during
-            the fit, the model goes beside it, as `out`-2; `model.folder` says where.
+        out: A new folder for the model, its report and predictions.csv. If something takes that
+            name during the fit, the model goes beside it, as `out`-2; see `model.folder`.
         weights: Other weights for the backbone: a local file or folder, or "hf://OWNER/NAME".
         image_size: The side of the backbone's input; by default 224, or 448 on ResNet and VGG.
         augment: Whether to train on each photo's mirror image too.
@@ -103,7 +101,7 @@ def fit(
         if out is not None and devices.is_chief:
             require_vacant(out)
         listing = partition.listing_of(data, data_dir, settings.seed)
-        photos = partition.for_fit(listing, settings.seed, devices)
+        photos = partition.for_fit(listing, devices)
         fitted = training.fit(photos, settings, devices, model)
         if devices.is_chief:
             if out is not None:
@@ -141,8 +139,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a model on the test photos of `data`.
 
-    Data with no test or validation split is scored on every photo that the model has not learned
-    from. Classes are matched by name.
+    Data with no test or validation split is scored whole. A photo that the model has learned, or a
+    copy, counts with the answer that it got in cross-validation. Classes are matched by name.
 
     Args:
         model: A classifier, or its folder.
@@ -162,8 +160,10 @@ def evaluate(
     file = None if report is None else page.require_replaceable(report)
     model = _classifier(model)
     listing = partition.listing_of(data, data_dir, model.record.settings.seed)
-    photos = partition.for_evaluation(listing, model.classes, model.learned)
-    evaluation = scoring.score(model.classes, _outputs(model, photos.test, scoring.OUTPUTS), photos)
+    photos = partition.for_evaluation(listing, model.classes)
+    held = scoring.fair(model.memory.held, model.record.settings)
+    evaluation = scoring.tested(model.readout, model.recall(photos.test, ["scores"]), photos, held)
+    photos.note(*evaluation.notes[len(photos.notes) :])
     if file:
         page.write(file, model, evaluation, photos.name, linear=None)
     return evaluation
@@ -208,8 +208,8 @@ def enroll(
 ) -> Classifier:
     """Return a new model that also knows the classes of `data`, from one or a few photos each.
 
-    Photos of a class that the model has already are added to it. Nothing is trained again, and
-    the earlier photos are not needed.
+    Photos of a class that the model has already are added to it, and a photo that it has learned
+    under another label moves. Nothing is trained again, and the earlier photos are not needed.
 
     Args:
         model: A classifier, or its folder. It stays as it is.
@@ -223,22 +223,11 @@ def enroll(
         >>> set(keras_cooc.enroll(model, "more-birds").classes) - set(model.classes)
         {'stranger'}
     """
-    from keras_cooc.methods import method_of
+    from keras_cooc import enrolment
 
     model = _classifier(model)
     listing = partition.listing_of(data, data_dir, model.record.settings.seed)
-    photos = partition.for_enrolment(listing, model.classes, model.learned).enrol
-    method = method_of(model.record.settings)
-    outputs = _outputs(model, photos, method.ENROLS_FROM)
-    readout = method.enroll(model.readout, outputs, [example.label for example in photos])
-    learned = model.learned | {str(example.digest) for example in photos}
-    settings = model.record.settings
-    if "head" in used_options(settings) and (old := settings.training.head) != "cosine":
-        logger.warning("A %s head cannot take new classes, so a cosine head replaces it.", old)
-        settings = replace(settings, training=replace(settings.training, head="cosine"))
-    # The figures of the fit say nothing about the new classes.
-    record = replace(model.record, settings=settings, figures={})
-    return Classifier(model.backbone, readout, record, learned)
+    return enrolment.enroll(model, partition.for_enrolment(listing, model.classes))
 
 
 def _save_at_or_beside(model: Classifier, out: Path) -> Path:
@@ -254,10 +243,13 @@ def _save_at_or_beside(model: Classifier, out: Path) -> Path:
 
 
 def _leave_report(folder: Path, model: Classifier, evaluation: Evaluation | None) -> None:
-    from keras_cooc.reports import page
+    from keras_cooc.reports import page, predictions
 
     linear = model.record.figures.get("linear_top1")
     try:
+        if evaluation:
+            file = folder / predictions.PREDICTIONS_FILE
+            predictions.write(file, evaluation, model.record.settings.seed)
         page.write(folder / page.REPORT_FILE, model, evaluation, model.record.data, linear)
     except Exception as error:  # whatever went wrong, the caller must still get the model
         logger.warning("The model is saved, but without its report. %s", error)
@@ -286,10 +278,3 @@ def export(model: Classifier | PathLike, path: PathLike, top: int = TOP) -> "Exp
 
 def _classifier(model: Classifier | PathLike) -> Classifier:
     return model if isinstance(model, Classifier) else load(model)
-
-
-def _outputs(model: Classifier, photos: list[Example], names: tuple[str, ...]) -> Iterator[Arrays]:
-    for result in model.run(photos, names):
-        if isinstance(result, PhotoError):  # it has changed since the survey read it
-            raise result
-        yield result

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from keras_cooc import backbones
 from keras_cooc.backbones import Backbone, Given
+from keras_cooc.data import Example, twins
 from keras_cooc.data.partition import Partition
-from keras_cooc.distribute.devices import ALONE, Arrays, Devices
+from keras_cooc.distribute.devices import ALONE, Devices
 from keras_cooc.evaluation import scoring
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.features import engine
@@ -20,12 +21,12 @@ from keras_cooc.features.extraction import Features, Sample, samples_of
 from keras_cooc.heads.readout import Readout
 from keras_cooc.methods import default, linear, method_of
 from keras_cooc.methods.default import closer_look
-from keras_cooc.methods.job import Job
+from keras_cooc.methods.job import Choice, Job, Result
 from keras_cooc.model.classifier import Classifier
+from keras_cooc.model.memory import Memory, Recalled
 from keras_cooc.model.record import Record
-from keras_cooc.settings import Settings
-from keras_cooc.system.parallel import unbatched
-from keras_cooc.system.storage import cache_folder, safe_name
+from keras_cooc.settings import Settings, is_closed_form
+from keras_cooc.system.storage import safe_name, writable_cache
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class Fit:
 
     Attributes:
         model: The classifier.
-        evaluation: Its answers for the test photos, if there are any.
+        evaluation: Its answers for the test photos, or else in cross-validation.
         checkpoints: To be removed once the model is saved, so that a kill or a full disk while
             saving costs no training.
     """
@@ -74,62 +75,88 @@ def look(
 
 def fit(photos: Partition, settings: Settings, devices: Devices, model: Given | None = None) -> Fit:
     """Run the backbone once, fit the method and a linear head, and score both."""
-    method = method_of(settings)
-    parts = [
-        samples_of(photos.train, settings.training.augment),
-        samples_of(photos.enrol),
-        samples_of(photos.test),
-    ]
-    samples = [sample for part in parts for sample in part]
-    rows = np.split(range(len(samples)), np.cumsum([len(part) for part in parts[:-1]]))
-    seen, choices = look(settings, samples, devices, model), []
-    logger.info(
-        "%d classes, %d photos to learn from and %d to test on; %s on %s",
-        len({example.label for example in photos.enrol or photos.train}),
-        len(photos.train) + len(photos.enrol),
-        len(photos.test),
-        seen.backbone.name,
-        engine.describe(len(samples), devices),
-    )
-    if method is default and settings.view.glance:
-        whole = look(replace(settings, view=replace(settings.view, glance=0)), samples, devices)
-        trial = closer_look.judge(
-            whole.features.take(rows[0]), seen.features.take(rows[0]), settings.seed
-        )
-        choices.append(trial)
-        seen = seen if trial["used"] else whole
-        del whole
-    settings, backbone, features = seen.settings, seen.backbone, seen.features
+    seen, choices = _chosen_look(photos, settings, devices, model)
+    settings, features, method = seen.settings, seen.features, method_of(settings)
     features.fill()
-    train, enrol, test = map(features.take, rows)
 
-    job = Job(settings, backbone, train, _checkpoints(train, settings), enrol or None)
+    vectors = _vectors(features, photos.train + photos.enrol + photos.test)
+    fingerprints = twins.Fingerprints(twins.outlines_of(photos.train), vectors(photos.train))
+    photos.join_copies(devices.ask_chief(lambda: twins.find(fingerprints)))
+    if not (photos.test or is_closed_form(settings)):
+        photos.hold_out_a_fold(settings.seed)
+
+    train = features.of(samples_of(photos.train, settings.training.augment))
+    enrol = features.of(samples_of(photos.enrol))
+    job = Job(settings, seen.backbone, train, _checkpoints(train, settings), enrol or None)
     result = method.fit(job)
-    readout = result.readout
+    readout, learned = result.readout, photos.train + photos.enrol
     if readout.decision.threshold is None:
         photos.note(
             "Too few photos could be held out to calibrate the model: its probabilities are rough, "
             'and it never says "not sure".'
         )
 
-    evaluation, figures = None, {}
-    if photos.test:
-        evaluation = baseline = scoring.score(readout.classes, _answers(readout, test), photos)
-        if method is not linear:
-            answers = _answers(linear.baseline(job).readout, test)
-            baseline = scoring.score(readout.classes, answers, photos)
-        figures = {**evaluation.figures(), "linear_top1": baseline.top1}
-    record = Record(
-        result.settings,
-        photos.name,
-        backbone.source,
-        figures,
-        result.history,
-        result.choices + choices,
+    extractor = _pruned(features.engine.backbone, readout)
+    columns = slice(None if "pooled" in extractor.output else 0)
+    memory = Memory.of(
+        learned, readout.classes, vectors(learned)[:, columns], _held(result, photos)
     )
-    learned = [str(example.digest) for example in photos.train + photos.enrol]
-    classifier = Classifier(_pruned(features.engine.backbone, readout), readout, record, learned)
-    return Fit(classifier, evaluation, job.checkpoints)
+    if readout.decision.threshold is not None:
+        readout = replace(readout, familiarity=memory.familiarity(extractor))
+
+    test, test_vectors = features.of(samples_of(photos.test)), vectors(photos.test)[:, columns]
+    copies = memory.recognise(photos.test, test_vectors)
+
+    def evaluate(fitted: Result) -> Evaluation | None:
+        held = scoring.fair(_held(fitted, photos), fitted.settings)
+        if not photos.test:
+            return scoring.cross_validated(fitted.readout, held, photos)
+        answers = Recalled({"scores": _scores(fitted.readout, test)}, test_vectors, copies)
+        return scoring.tested(fitted.readout, answers, photos, held)
+
+    evaluation, figures = evaluate(replace(result, readout=readout)), {}
+    if evaluation:
+        photos.note(*evaluation.notes[len(photos.notes) :])
+        baseline = (method is not linear and evaluate(linear.baseline(job))) or evaluation
+        figures = {**evaluation.figures(), "linear_top1": baseline.top1}
+    choices = result.choices + choices
+    source = seen.backbone.source
+    record = Record(result.settings, photos.name, source, figures, result.history, choices)
+    return Fit(Classifier(extractor, readout, record, memory), evaluation, job.checkpoints)
+
+
+def _chosen_look(
+    photos: Partition, settings: Settings, devices: Devices, model: Given | None
+) -> tuple[Look, list[Choice]]:
+    train = samples_of(photos.train, settings.training.augment)
+    samples = train + samples_of(photos.enrol + photos.test)
+    seen = look(settings, samples, devices, model)
+    logger.info("Running %s on %s", seen.backbone.name, engine.describe(devices))
+    if not (method_of(settings) is default and settings.view.glance):
+        return seen, []
+    whole = look(replace(settings, view=replace(settings.view, glance=0)), samples, devices)
+    trial = closer_look.judge(whole.features.of(train), seen.features.of(train), settings.seed)
+    return seen if trial["used"] else whole, [trial]
+
+
+def _vectors(features: Features, photos: list[Example]) -> Callable[[list[Example]], np.ndarray]:
+    """Return a function from some of these photos to the vectors by which copies are sought."""
+    batches = features.of(samples_of(photos)).batches(["pooled"], 256)
+    table = np.concatenate([twins.shortened(batch["pooled"]) for batch in batches])
+    rows = {photo.digest: row for row, photo in enumerate(photos)}
+    return lambda some: table[[rows[photo.digest] for photo in some]]
+
+
+def _held(result: Result, photos: Partition) -> np.ndarray:
+    """Return the held-out scores of the training photos, and NaN for the enrolled ones."""
+    rows = [(0, len(photos.enrol)), (0, 0)]
+    return np.pad(result.held[: len(photos.train)], rows, constant_values=np.nan)
+
+
+def _scores(readout: Readout, photos: Features) -> np.ndarray:
+    model = replace(readout, familiarity=None).model()
+    batches = photos.through(keras.Model(model.input, model.output["scores"]), "Testing")
+    return np.concatenate(list(batches))
 
 
 def _checkpoints(features: Features, settings: Settings) -> Path:
@@ -138,17 +165,13 @@ def _checkpoints(features: Features, settings: Settings) -> Path:
         for sample in features.samples
     ]
     name = hashlib.sha256(ascii((features.cache.folder.name, settings, rows)).encode()).hexdigest()
-    return cache_folder() / "checkpoints" / name[:16]
+    return writable_cache("checkpoints") / name[:16]
 
 
 def _pruned(extractor: keras.Model, readout: Readout) -> keras.Model:
     """Return the extractor without the features that only training needed, or their layers."""
-    outputs = {n: x for n, x in extractor.output.items() if n in {*readout.encoder.input, "window"}}
+    wanted = {*readout.encoder.input, "window"}
+    if "below" not in wanted:  # or else the frozen top would run beside the tuned one
+        wanted.add("pooled")
+    outputs = {name: x for name, x in extractor.output.items() if name in wanted}
     return keras.Model(extractor.input, outputs, name="backbone")
-
-
-def _answers(readout: Readout, photos: Features) -> Iterator[Arrays]:
-    model = readout.model()
-    wanted = keras.Model(model.input, {name: model.output[name] for name in scoring.OUTPUTS})
-    for batch in photos.through(wanted, "Testing"):
-        yield from unbatched(batch)

@@ -5,6 +5,10 @@ from pathlib import Path
 import pillow_heif
 import pytest
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The solvers' threads spin while they wait, which starves the other worker.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 pillow_heif.register_heif_opener()  # for writing HEIC; the package reads it without this
 
 

@@ -25,15 +25,29 @@ _MIN_BURST_EVIDENCE = 10.0  # Distinct birds or dishes of like colours reach abo
 _MAX_COLOUR_CHANGE = 0.45
 _MIN_COPY_CORRELATION = 0.9
 _MAX_COPY_DIFFERENCE = 12
+_PLAIN = 24  # What JPEG can do to a border, near the picture.
 _CHUNK = 256
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
     """Return all that is kept of an RGB photo for finding duplicates, about a kilobyte."""
-    small = Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    picture = Image.fromarray(pixels)
+    small = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, _inside_frame(picture), 4)
     brightness, *colour = small.convert("YCbCr").split()
     planes = [brightness, *(plane.reduce(4) for plane in colour)]
     return np.concatenate([np.asarray(plane).reshape(-1, SIDE) for plane in planes])
+
+
+def _inside_frame(picture: Image.Image) -> tuple[int, int, int, int] | None:
+    """Return what lies within a plain border of one width all round, if there is such a border."""
+    grey = picture.convert("L")
+    corner = np.asarray(grey.crop((0, 0, 1, 1))).item()
+    box = grey.point((255 * (np.abs(np.arange(256) - corner) > _PLAIN)).tolist()).getbbox()
+    if box is None:
+        return None
+    widths = (*box[:2], grey.width - box[2], grey.height - box[3])
+    even = min(widths) >= max(1, 0.9 * max(widths) - 1)
+    return box if even and 4 * max(widths) < min(grey.size) else None
 
 
 def near_duplicates(thumbnails: np.ndarray, labels: Sequence[str]) -> tuple[Links, Links]:
@@ -97,7 +111,7 @@ def _are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
     contrast = ndimage.morphological_gradient(first, size=(1, 3, 3))
     difference = (np.abs(first - second) - contrast / 3).max(axis=(1, 2))
-    correlation = (_middle(_detail(first)) * _middle(_detail(second))).sum(axis=(1, 2))
+    correlation = (_middle(detail(first)) * _middle(detail(second))).sum(axis=(1, 2))
     return (difference < _MAX_COPY_DIFFERENCE) & (correlation > _MIN_COPY_CORRELATION)
 
 
@@ -118,9 +132,9 @@ def _evidence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     Any two specks in a plain sky correlate well, so the correlation is turned into Fisher's z,
     which grows with the number of pixels that carry the detail.
     """
-    detail = _detail(first)
-    middles = np.stack([_middle(detail, zoom) for zoom in _ZOOMS], axis=1)
-    windows = np.lib.stride_tricks.sliding_window_view(_detail(second), middles.shape[2:], (1, 2))
+    fine = detail(first)
+    middles = np.stack([_middle(fine, zoom) for zoom in _ZOOMS], axis=1)
+    windows = np.lib.stride_tricks.sliding_window_view(detail(second), middles.shape[2:], (1, 2))
     windows = windows.reshape(len(second), -1, middles[0, 0].size)
     lengths = np.sqrt(np.einsum("nwp,nwp->nw", windows, windows)) + 1e-3
     correlation = middles.reshape(len(first), len(_ZOOMS), -1) @ windows.mT / lengths[:, None]
@@ -128,7 +142,7 @@ def _evidence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.arctanh(correlation.max(axis=(1, 2)).clip(0, 0.999)) * np.sqrt(pixels)
 
 
-def _detail(thumbnails: np.ndarray) -> np.ndarray:
+def detail(thumbnails: np.ndarray) -> np.ndarray:
     """Return the edges and spots of the brightness, without its smooth changes."""
     from scipy import ndimage
 

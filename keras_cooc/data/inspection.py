@@ -1,7 +1,6 @@
 """One pass over a listing's files: what cannot be read, and what is there twice."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_cooc.data.duplicates import SIDE, THUMBNAIL_SHAPE, Links, near_duplicates, thumbnail
+from keras_cooc.data import twins
+from keras_cooc.data.duplicates import THUMBNAIL_SHAPE, Links, near_duplicates, thumbnail
 from keras_cooc.data.listing import Example, Listing, name_some
 from keras_cooc.data.photos import read_photo
 from keras_cooc.errors import DataError, PhotoError
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from keras_cooc.distribute.devices import Devices
 
 _NEARLY_ALL = 0.75
-_MAX_THREADS = 8  # Each holds a decoded photo, which for a PNG or HEIC is the full size.
+_SCENE_PHOTOS = 3
+# As for the usual backbone, so that a file and its pixels in memory have one thumbnail.
+_DECODED_SIDE = 224
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,26 @@ def survey(listing: Listing, devices: "Devices | None" = None) -> Survey:
         raise DataError(" ".join([f"No photo of {listing.name} can be read.", *reasons[:1]]))
 
     same_picture, caveats = devices.ask_chief(lambda: _same_pictures(examples, thumbnails))
-    same_side = [*same_picture, *_links(file_hashes), *_links(e.group for e in examples)]
-    for members in _linked_sets(same_side):
+    examples = regrouped(examples, [*same_picture, *_links(file_hashes)])
+    duplicates = linked(examples, same_picture)
+    notes = (*describe(duplicates), *caveats)
+    return Survey(replace(listing, examples=tuple(examples)), unreadable, duplicates, notes)
+
+
+def regrouped(examples: Sequence[Example], links: Links) -> list[Example]:
+    """Return the examples with the groups of linked ones joined. No name depends on their order."""
+    examples = list(examples)
+    for members in _linked_sets([*links, *_links(e.group for e in examples)]):
         given = [name for i in members if (name := examples[i].group) is not None]
-        name = min(given, default=examples[members[0]].digest)
+        name = min(given or [examples[i].key for i in members])
         for i in members:
             examples[i] = replace(examples[i], group=name)
-    duplicates = tuple(tuple(examples[i] for i in found) for found in _linked_sets(same_picture))
-    notes = (*_notes(duplicates), *caveats)
-    return Survey(replace(listing, examples=tuple(examples)), unreadable, duplicates, notes)
+    return examples
+
+
+def linked(examples: Sequence[Example], links: Links) -> tuple[tuple[Example, ...], ...]:
+    """Return the sets of examples that the links join."""
+    return tuple(tuple(examples[i] for i in found) for found in _linked_sets(links))
 
 
 def _same_pictures(examples: list[Example], thumbnails: np.ndarray) -> tuple[Links, list[str]]:
@@ -87,14 +100,30 @@ def _same_pictures(examples: list[Example], thumbnails: np.ndarray) -> tuple[Lin
     labels = [example.label for example in examples]
     exact = _links(example.digest for example in examples)
     copies, bursts = near_duplicates(thumbnails, labels)
-    if not _swallows_classes(widest := [*exact, *copies, *bursts], labels):
-        return widest, []
+    if not _swallows_classes([*exact, *copies, *bursts], labels):
+        return [*exact, *copies, *_without_scenes(bursts, examples)], []
     caveat = (
         "Most classes look like one long burst, as from a fixed camera, so only copies count as "
         "duplicates and the accuracy may flatter. For a fair figure, give the split yourself, or "
         "a table whose group column names each visit or specimen."
     )
     return exact if _swallows_classes([*exact, *copies], labels) else [*exact, *copies], [caveat]
+
+
+def _without_scenes(bursts: Links, examples: list[Example]) -> Links:
+    """Leave out the bursts whose scene other classes share: those are a fixed camera's photos."""
+    if not bursts:
+        return bursts
+    sets, labels = _linked_sets(bursts), np.array([example.label for example in examples])
+    firsts = [members[0] for members in sets]
+    places = twins.sharing_a_place(twins.outlines_of(examples), firsts)
+    scenes = {
+        photo
+        for members, others in zip(sets, places, strict=True)
+        if np.sum(labels[others] != labels[members[0]]) >= _SCENE_PHOTOS
+        for photo in members
+    }
+    return [link for link in bursts if link[0] not in scenes]
 
 
 def _swallows_classes(links: Links, labels: list[str]) -> bool:
@@ -125,10 +154,12 @@ def _read_all(
     file_hashes, unreadable = [], []
     thumbnails = np.empty((len(listed), *THUMBNAIL_SHAPE), np.uint8)
     for example, owner in zip(listed, owners, strict=True):
-        file_hash, thumbnails[len(examples)] = next(findings[owner])
+        file_hash, small = next(findings[owner])
         if file_hash:
             file_hashes.append(file_hash.decode())
-            examples.append(replace(example, digest=_digest(file_hashes[-1], example)))
+            thumbnails[len(examples)] = small
+            digest = _digest(file_hashes[-1], example)
+            examples.append(replace(example, digest=digest, thumbnail=small.tobytes()))
         else:
             unreadable.append((example.path, next(reasons[owner])))
     return examples, file_hashes, thumbnails[: len(examples)], tuple(unreadable)
@@ -138,9 +169,8 @@ def _read_share(share: Sequence[Example]) -> dict[str, np.ndarray]:
     """Return each photo's hash and thumbnail; for an unreadable one, blanks and a reason."""
     hashes, reasons = np.zeros(len(share), "S64"), []
     thumbnails = np.zeros((len(share), *THUMBNAIL_SHAPE), np.uint8)
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
     with progress("Checking photos", len(share)) as advance:
-        for row, found in enumerate(map_ahead(_read_one, share, threads)):
+        for row, found in enumerate(map_ahead(_read_one, share)):
             if isinstance(found, str):
                 reasons.append(found)
             else:
@@ -152,7 +182,7 @@ def _read_share(share: Sequence[Example]) -> dict[str, np.ndarray]:
 def _read_one(example: Example) -> tuple[str, np.ndarray] | str:
     """Return the file's hash and the photo's thumbnail, or why it cannot be read."""
     try:
-        pixels = read_photo(example.path, SIDE, example.box)
+        pixels = read_photo(example.path, _DECODED_SIDE, example.box)
     except PhotoError as error:
         return str(error)
     with example.path.open("rb") as file:
@@ -182,17 +212,20 @@ def _linked_sets(links: Links) -> list[list[int]]:
     return sorted(map(sorted, sets.subsets()))
 
 
-def _notes(duplicates: Sequence[Sequence[Example]]) -> tuple[str, ...]:
+def describe(
+    duplicates: Sequence[Sequence[Example]], kind: str = "exactly or nearly"
+) -> tuple[str, ...]:
+    """Return sentences on some sets of duplicates."""
     notes = []
     if duplicates:
         repeats = sum(len(found) - 1 for found in duplicates)
         largest = max(duplicates, key=len)
         notes.append(
-            f"Photos that repeat another, exactly or nearly: {repeats:,}. The largest set is "
+            f"Photos that repeat another, {kind}: {repeats:,}. The largest set is "
             f"{name_some([example.path for example in largest])}."
         )
     for field, finding in [
-        ("split", "The same picture is on both sides of the split, which flatters the accuracy"),
+        ("split", "The same picture is on both sides of the split"),
         ("label", "The same picture has different labels"),
     ]:
         clashes = []

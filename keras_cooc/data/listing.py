@@ -1,8 +1,10 @@
 """What every source of photos gives: labelled examples in a fixed order."""
 
+import hashlib
+import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from keras_cooc.system.storage import safe_name
@@ -28,6 +30,7 @@ class Example:
         group: Examples of one group stay on one side of any split that we make.
         box: (x0, y0, x1, y1) in pixels of the upright photo, which is cropped to it.
         digest: A hash of the file's bytes and the box, filled in by `survey`.
+        thumbnail: About a kilobyte of its pixels, by which copies are found; likewise.
 
     Example:
         >>> Example("photo.jpg", "Arctic tern", split="train").name
@@ -40,6 +43,7 @@ class Example:
     group: str | None = None
     box: Box | None = None
     digest: str | None = None
+    thumbnail: bytes | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path))
@@ -50,6 +54,11 @@ class Example:
     def name(self) -> tuple[str, str]:
         """The label and the file's name, which are the same in every copy of a data set."""
         return self.label, unicodedata.normalize("NFC", self.path.name)
+
+    @property
+    def key(self) -> str:
+        """A hash of the surveyed picture, whatever its file's name, tags or lossless format."""
+        return hashlib.sha256(self.thumbnail or str(self.digest).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -87,3 +96,8 @@ def name_some(things: Sequence[object], most: int = 3) -> str:
     """Name the first few things for a message, and count the rest."""
     named = "; ".join(map(str, things[:most]))
     return named if len(things) <= most else f"{named}; and {len(things) - most:,} more"
+
+
+def spelling(label: str) -> str:
+    """Return what is left of a label without its case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", label.casefold())

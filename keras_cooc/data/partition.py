@@ -1,21 +1,22 @@
 """Deciding which photos a model learns from, and which it is scored on."""
 
+import itertools
 import logging
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from keras_cooc import data
-from keras_cooc.data import Example, Listing
-from keras_cooc.data.listing import name_some
+from keras_cooc.data import Example, Listing, inspection
+from keras_cooc.data.duplicates import Links
+from keras_cooc.data.listing import name_some, spelling
+from keras_cooc.data.splits import FOLDS, stable_folds
 from keras_cooc.distribute.devices import ALONE, Devices
 from keras_cooc.errors import DataError
 
 logger = logging.getLogger(__name__)
 
 Data = str | os.PathLike[str] | Listing
-
-TEST_SHARE = 0.2
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Partition:
         train: For training, validation and calibration.
         enrol: For the final classes, under a protocol that keeps those apart from `train`.
         test: For the figures alone.
+        official: Whether the data's own split chose `test`.
+        left_out: How many photos that could have been scored are not.
         unreadable: A sentence for each photo that cannot be read.
         notes: What else the user should know.
     """
@@ -35,12 +38,15 @@ class Partition:
     train: list[Example] = field(default_factory=list)
     enrol: list[Example] = field(default_factory=list)
     test: list[Example] = field(default_factory=list)
+    official: bool = False
+    left_out: int = 0
     unreadable: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def note(self, text: str) -> None:
-        logger.warning("%s", text)
-        self.notes.append(text)
+    def note(self, *texts: str) -> None:
+        for text in texts:
+            logger.warning("%s", text)
+            self.notes.append(text)
 
     def keep_tests_of(self, classes: Collection[str]) -> None:
         """Leave out the test photos of other classes, and say so."""
@@ -56,7 +62,27 @@ class Partition:
                 f"Left out of the figures: {len(self.test) - len(known)} photos of classes that "
                 f"the model does not have ({name_some(strangers)})."
             )
+            self.left_out += len(self.test) - len(known)
             self.test = known
+
+    def join_copies(self, links: Links) -> None:
+        """Put the training photos at each pair of positions into one group, and say so."""
+        groups = [photo.group or photo.digest for photo in self.train]
+        links = [(a, b) for a, b in links if groups[a] != groups[b]]
+        self.train = inspection.regrouped(self.train, links)
+        self.note(*inspection.describe(inspection.linked(self.train, links), "edited"))
+
+    def hold_out_a_fold(self, seed: int) -> None:
+        """Move about a fifth of the training photos to `test`, but no class's last ones."""
+        folds, held = stable_folds(self.train, FOLDS, seed), set()
+        for fold in range(FOLDS):
+            inside = set(itertools.compress(self.train, folds == fold))
+            trained = {photo.label for photo in self.train if photo not in inside}
+            needed = {photo.group for photo in inside if photo.label not in trained} - {None}
+            if held := {p for p in inside if p.label in trained and p.group not in needed}:
+                break
+        self.test = [photo for photo in self.train if photo in held]
+        self.train = [photo for photo in self.train if photo not in held]
 
 
 def listing_of(source: Data, data_dir: str | os.PathLike[str] | None, seed: int) -> Listing:
@@ -67,8 +93,8 @@ def listing_of(source: Data, data_dir: str | os.PathLike[str] | None, seed: int)
     return listing
 
 
-def for_fit(listing: Listing, seed: int, devices: Devices = ALONE) -> Partition:
-    """Test on the data's test photos, or else its validation photos, or else a seeded fifth."""
+def for_fit(listing: Listing, devices: Devices = ALONE) -> Partition:
+    """Test on the data's test photos, or else on its validation photos, if it has any."""
     partition, listing = _survey(listing, devices)
     scored = _scored_split(listing)
     partition.enrol = list(listing.split("enrol"))
@@ -82,48 +108,38 @@ def for_fit(listing: Listing, seed: int, devices: Devices = ALONE) -> Partition:
             f"{listing.name} has training photos of one class only ({classes.pop()}). Telling "
             "classes apart takes at least two, each in a folder or under a label of its own."
         )
-    if listing.split(scored):
-        partition.test = list(listing.split(scored))
-    else:
-        partition.train, partition.test = map(
-            list, data.hold_out(partition.train, TEST_SHARE, seed)
-        )
+    # The same photos then give the same model, however they are named or listed.
+    partition.train.sort(key=lambda example: (example.label, example.key))
+    partition.test = list(listing.split(scored))
+    partition.official = bool(partition.test)
     partition.keep_tests_of({e.label for e in partition.enrol or partition.train})
     return partition
 
 
-def for_evaluation(listing: Listing, classes: list[str], learned: Collection[str]) -> Partition:
-    """Take the photos that `for_fit` would test on; without a split, all that are new."""
+def for_evaluation(listing: Listing, classes: list[str]) -> Partition:
+    """Take the photos that `for_fit` would test on; without a split, all."""
     given = listing.split(_scored_split(listing))
     partition, listing = _survey(replace(listing, examples=given or listing.examples))
-    partition.test = list(listing.examples)
-    groups = {e.group for e in partition.test if e.digest in learned} - {None}
-    seen = {e for e in partition.test if e.digest in learned or e.group in groups}
-    if seen and not given and len(seen) < len(partition.test):
-        partition.test = [e for e in partition.test if e not in seen]
-        partition.note(
-            f"Left out of the figures: {len(seen)} photos that the model learned from, or alike."
-        )
-    elif seen:
-        partition.note(f"The model learned from {len(seen)} of these photos, which flatters it.")
+    partition.test, partition.official = list(listing.examples), bool(given)
     partition.keep_tests_of(classes)
     return partition
 
 
-def for_enrolment(listing: Listing, classes: list[str], learned: Collection[str]) -> Partition:
-    """Take the photos that `for_fit` would not test on, less those that their class has already."""
+def for_enrolment(listing: Listing, classes: list[str]) -> Partition:
+    """Take the photos that `for_fit` would not test on."""
     scored = _scored_split(listing)
     chosen = listing.split("enrol") or tuple(e for e in listing.examples if e.split != scored)
     if not chosen:
         raise DataError(f"{listing.name} has only {scored} photos, and none to enrol.")
+    known = {spelling(name): name for name in classes}
+    for label in sorted({example.label for example in chosen} - set(classes)):
+        if alike := known.get(spelling(label)):
+            raise DataError(
+                f"{label!r} would become a class beside the model's {alike!r}. Spell it "
+                f"{alike!r} if it is that class, and less alike if it is not."
+            )
     partition, listing = _survey(replace(listing, examples=chosen))
-    partition.enrol = [
-        e for e in listing.examples if e.digest not in learned or e.label not in classes
-    ]
-    if not partition.enrol:
-        raise DataError(f"The model has learned from every photo of {listing.name} already.")
-    if known := len(listing.examples) - len(partition.enrol):
-        partition.note(f"Passed over {known} photos that the model has learned from already.")
+    partition.enrol = list(listing.examples)
     return partition
 
 
@@ -136,6 +152,5 @@ def _survey(listing: Listing, devices: Devices = ALONE) -> tuple[Partition, List
     partition = Partition(listing.name, unreadable=[reason for _, reason in found.unreadable])
     for reason in partition.unreadable:
         logger.warning("%s Skipped.", reason)
-    for note in found.notes:
-        partition.note(note)
+    partition.note(*found.notes)
     return partition, found.listing

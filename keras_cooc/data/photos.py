@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import closing
 
 import numpy as np
 from pi_heif import HeifImageFile, is_supported
@@ -9,9 +10,13 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_cooc.data.listing import Box
 from keras_cooc.errors import PhotoError
+from keras_cooc.system.parallel import Budget
 from keras_cooc.system.process import Override
 
 MAX_PIXELS = 200_000_000
+_LARGE = 4_000_000
+# The pixels that all threads together may hold at full size.
+_DECODING = Budget(120_000_000)
 
 # Content decides among these, not the file's name. Pillow knows others, one of which (EPS) would
 # run Ghostscript on a scraped file.
@@ -48,6 +53,7 @@ def read_photo(
             is transparent is shown over white.
         min_side: Lets a JPEG be decoded smaller, which is much faster: by the largest ratio of 8,
             4 and 2 for which the shorter side (of the box, if any) is at least `ratio * min_side`.
+            What is still above 4 megapixels is shrunk, but no side below `4 * min_side`.
         box: (x0, y0, x1, y1) to crop to, in pixels of the upright photo at full size.
 
     Raises:
@@ -63,8 +69,6 @@ def read_photo(
     try:
         with _OUR_LIMIT:
             return _read(source, min_side, box)
-    except MemoryError:
-        raise
     except Exception as error:  # Decoders meet damage with errors of many types.
         name = "the array" if isinstance(source, np.ndarray) else source
         raise PhotoError(f"Cannot read {name}: {_reason(error)}.") from error
@@ -74,14 +78,15 @@ def _read(
     source: str | os.PathLike[str] | np.ndarray | Image.Image, min_side: int | None, box: Box | None
 ) -> np.ndarray:
     if isinstance(source, np.ndarray):
-        return _to_rgb(_crop(_from_array(source), box))
+        return _to_rgb(_crop(_from_array(source), box), min_side)
     if isinstance(source, Image.Image):
-        return _to_rgb(_crop(_upright(source), box))
+        return _to_rgb(_crop(_upright(source), box), min_side)
     with _open(source) as image:
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(_TOO_LARGE)
         ratio = _decode_smaller(image, min_side, box) if min_side else 1
-        return _to_rgb(_crop(_upright(image), box, ratio))
+        with _DECODING.share(image.width * image.height), closing(image):
+            return _to_rgb(_crop(_upright(image), box, ratio), min_side)
 
 
 def _open(path: str | os.PathLike[str]) -> Image.Image:
@@ -102,6 +107,8 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for it"
     if isinstance(error, UnidentifiedImageError):
         return "it is empty, damaged or not a photo"
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
@@ -157,13 +164,19 @@ def _crop(image: Image.Image, box: Box | None, ratio: int = 1) -> Image.Image:
     return image.crop((x0 // ratio, y0 // ratio, math.ceil(x1 / ratio), math.ceil(y1 / ratio)))
 
 
-def _to_rgb(image: Image.Image) -> np.ndarray:
+def _to_rgb(image: Image.Image, min_side: int | None) -> np.ndarray:
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
         # Pillow's own conversion clips 16-bit grey instead of scaling it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no set white; save it with 8 or 16 bits")
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    if min_side and image.width * image.height > _LARGE:
+        scale = min(1, 4 * min_side / min(image.size))
+        size = round(scale * image.width), round(scale * image.height)
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    if mode == "RGBA":
+        image = Image.alpha_composite(Image.new(mode, image.size, "white"), image).convert("RGB")
+    return np.array(image)

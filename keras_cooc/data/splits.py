@@ -1,8 +1,9 @@
-"""Seeded, stratified splits that keep each group on one side.
+"""Seeded splits that keep each group on one side.
 
 scikit-learn's `StratifiedGroupKFold` refuses tiny classes, and can hold out a whole class.
 """
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from keras_cooc.data.listing import Example
 from keras_cooc.errors import SettingsError
+
+FOLDS = 5
 
 
 def hold_out(
@@ -96,6 +99,25 @@ def folds(examples: Sequence[Example], count: int, seed: int = 0) -> np.ndarray:
         for label, size in counts.items():
             filled[label][fold] += size
     return fold_of
+
+
+def stable_folds(examples: Sequence[Example], count: int, seed: int = 0) -> np.ndarray:
+    """Return each surveyed example's fold, by a hash of its group, or else of its picture.
+
+    So a photo keeps its fold when others come and go. The one exception: if all groups of a class
+    fall into one fold, one of them moves to the next, so that the class can be measured.
+    """
+    keys = [example.group or example.key for example in examples]
+    hashes = {key: hashlib.sha256(ascii((seed, key)).encode()).digest() for key in keys}
+    fold_of = {key: int.from_bytes(digest[:8]) % count for key, digest in hashes.items()}
+    groups = defaultdict(set)
+    for example, key in zip(examples, keys, strict=True):
+        groups[example.label].add(key)
+    for _, own in sorted(groups.items()):
+        if len(own) > 1 and len({fold_of[key] for key in own}) == 1:
+            moved = min(own, key=hashes.__getitem__)
+            fold_of[moved] = (fold_of[moved] + 1) % count
+    return np.array([fold_of[key] for key in keys], int)
 
 
 def _shuffled_groups(

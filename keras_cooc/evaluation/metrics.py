@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_cooc.data import Example
+from keras_cooc.layers.scores import reason_for
 
 CALIBRATION_BINS = 10
 
@@ -23,6 +24,10 @@ class Evaluation:
         doubtful: Whether each photo was flagged.
         unreadable: For each photo that could not be read, a sentence that names it.
         notes: Sentences on other photos left out, and on duplicates.
+        unknown: Whether each photo was flagged as fitting no class, and not just as ambiguous.
+        left_out: How many readable photos are not among `examples`.
+        learned: How many photos the model had learned, or copies of them.
+        cross_validated: Whether the photos are the training photos, each scored when held out.
 
     Example:
         >>> result = keras_cooc.evaluate(model, "birds")
@@ -36,6 +41,10 @@ class Evaluation:
     doubtful: np.ndarray
     unreadable: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unknown: np.ndarray | None = None
+    left_out: int = 0
+    learned: int = 0
+    cross_validated: bool = False
 
     def __repr__(self) -> str:
         return f"<Evaluation: top-1 {self.top1:.1%} on {self.images} photos>"
@@ -129,6 +138,18 @@ class Evaluation:
         """The expected calibration error."""
         return sum(n * abs(said - right) for n, said, right in self.reliability) / self.images
 
+    @property
+    def reasons(self) -> list[str | None]:
+        """Why each photo was flagged: "unknown" or "ambiguous"; None if it was not."""
+        unknown = self.doubtful if self.unknown is None else self.unknown
+        return list(map(reason_for, self.doubtful, unknown))
+
+    @property
+    def unflagged_top1(self) -> float | None:
+        """`top1` among the photos that were not flagged, if there are any."""
+        right = self.ranks[~self.doubtful] == 1
+        return float(right.mean()) if len(right) else None
+
     def figures(self) -> dict[str, Any]:
         """Return the figures as plain values, ready for JSON."""
         return {
@@ -139,7 +160,13 @@ class Evaluation:
             "mean_per_class": self.mean_per_class,
             "calibration_error": self.calibration_error,
             "doubtful": float(self.doubtful.mean()),
+            "unknown": self.reasons.count("unknown") / self.images,
+            "unflagged_top1": self.unflagged_top1,
+            "cross_validated": self.cross_validated,
             "unreadable": len(self.unreadable),
+            "left_out": self.left_out,
+            "learned": self.learned,
+            "notes": list(map(str, self.notes)),
             "rank_n": [self.rank_accuracy(n + 1) for n in range(min(len(self.classes), 20))],
             "per_class": {name: right / total for name, (right, total) in self.per_class.items()},
         }

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from keras_cooc.system.storage import cache_folder
+from keras_cooc.system.storage import writable_cache
 
 _CHUNK_BYTES = 2**25
 
@@ -16,8 +16,7 @@ class Embeddings:
 
     def __init__(self, batches: Iterable[np.ndarray] = ()) -> None:
         # The system's temporary folder is often in memory.
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=writable_cache())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.count = self.size = 0
         for batch in batches:

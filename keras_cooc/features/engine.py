@@ -25,13 +25,12 @@ logger = logging.getLogger(__name__)
 BATCH = 8
 # A processor takes them in smaller lots, whose activations stay in its cache.
 _PROCESSOR_BATCH = 4
-# Below this many photos, low precision and XLA are not worth their rounding and their start.
+# Below this many photos, XLA is not worth its start.
 MANY_PHOTOS = 100
 
 _CPUINFO = Path("/proc/cpuinfo")
 # The instruction sets without AVX-512 BF16 to which a user can hold oneDNN.
 _BELOW_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2\w*|AVX512_CORE(_VNNI)?", re.IGNORECASE)
-# Tracing switches the layers' precision for a moment, which no other thread may see.
 _tracing = threading.Lock()
 _KEEP_THEIR_PRECISION = (keras.Model, keras.layers.Normalization, keras.layers.Rescaling)
 
@@ -56,19 +55,27 @@ def xla_pays() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
 
 
-def policy_for(photos: int) -> str:
-    """Return the dtype policy of a job on this many photos."""
-    return fast_policy() if photos >= MANY_PHOTOS else "float32"
+def describe(devices: Devices = ALONE) -> str:
+    """Name the devices and the precision."""
+    return f"{devices}, in {fast_policy().replace('_', ' ')}"
 
 
-def describe(photos: int, devices: Devices = ALONE) -> str:
-    """Name the devices and the precision of a job on this many photos."""
-    return f"{devices}, in {policy_for(photos).replace('_', ' ')}"
+class _ForThisThread(keras.DTypePolicy):
+    """A policy under which every other thread computes as it did before."""
+
+    def __init__(self, name: str, before: keras.DTypePolicy) -> None:
+        super().__init__(name)
+        self._before, self._thread = before, threading.get_ident()
+
+    @property
+    def compute_dtype(self) -> str:
+        ours = threading.get_ident() == self._thread
+        return super().compute_dtype if ours else self._before.compute_dtype
 
 
 @contextmanager
 def precision(model: keras.Model, policy: str) -> Iterator[None]:
-    """Make `model` compute under `policy` for a while. Its weights stay float32.
+    """Make `model` compute under `policy` for a while, in this thread. Its weights stay float32.
 
     In a transformer only the blocks change: the rest keeps its precision at little cost in speed.
     """
@@ -77,8 +84,10 @@ def precision(model: keras.Model, policy: str) -> Iterator[None]:
         before = [layer.dtype_policy for layer in layers]
         try:
             for layer in layers:
-                if not isinstance(layer, _KEEP_THEIR_PRECISION):
-                    layer.dtype_policy = policy
+                if layer.dtype_policy.name != policy and not isinstance(
+                    layer, _KEEP_THEIR_PRECISION
+                ):
+                    layer.dtype_policy = _ForThisThread(policy, layer.dtype_policy)
             yield
         finally:
             for layer, old in zip(layers, before, strict=True):
@@ -90,19 +99,28 @@ class Engine:
 
     Calling it maps up to `batch` squares of pixels to their float32 features, on all of this
     worker's `devices`.
+
+    Low precision magnifies any change in the order of the sums. So then every job runs one graph
+    at one batch size, and a photo's features do not depend on its company.
     """
 
     def __init__(self, backbone: keras.Model, photos: int, devices: Devices = ALONE) -> None:
         self.backbone, self.devices = backbone, devices
-        self.policy = policy_for(photos)
-        self.eager = photos <= BATCH and not devices.local
-        self.xla = xla_pays() and photos >= MANY_PHOTOS
+        self.policy = fast_policy()
+        eager, self.xla = self.kind(photos)
+        self.eager = eager and not devices.local
         self.batch = BATCH * max(1, len(devices.local))
         if not (devices.local or xla_pays()):
             self.batch = _PROCESSOR_BATCH
         self._at_once = self.batch
         self.read_weights()
         self._function = self._compile()
+
+    @staticmethod
+    def kind(photos: int) -> tuple[bool, bool]:
+        """Return whether a job on this many photos needs no graph, and whether it takes XLA."""
+        exact = fast_policy() == "float32"
+        return exact and photos <= BATCH, xla_pays() and (photos >= MANY_PHOTOS or not exact)
 
     def read_weights(self) -> None:
         """Take the backbone's weights as they are now, for all later calls.
@@ -133,7 +151,7 @@ class Engine:
                 parts = [self.backbone(pixels)]
         else:
             # XLA compiles each shape anew, and devices take equal parts.
-            if count < size and (self.xla or self.devices.local):
+            if count < size and (self.xla or self.devices.local or self.policy != "float32"):
                 pixels = np.pad(pixels, [(0, size - count), (0, 0), (0, 0), (0, 0)])
             parts = self._function(pixels, self._weights)
         features = _concatenate([{name: x.numpy() for name, x in part.items()} for part in parts])

@@ -87,7 +87,7 @@ class Features:
         self.samples, self.devices = list(samples), devices
         self.shapes = {name: tuple(x.shape[1:]) for name, x in backbone.output.items()}
         self.engine = Engine(backbone, len(self.samples), devices)
-        self.cache = FeatureCache(f"{name}-{fingerprint(backbone, details)}")
+        self.cache = FeatureCache(f"{name}-{fingerprint(backbone, details, self.engine.policy)}")
         if fill:
             self.fill()
 
@@ -110,8 +110,12 @@ class Features:
 
     def take(self, rows: Iterable[int]) -> "Features":
         """Return the features of some of the samples."""
+        return self.of([self.samples[row] for row in rows])
+
+    def of(self, samples: list[Sample]) -> "Features":
+        """Return the same backbone's features of other samples."""
         part = copy.copy(self)
-        part.samples = [self.samples[row] for row in rows]
+        part.samples = samples
         return part
 
     def read(self, rows: Iterable[int], names: Iterable[str]) -> Arrays:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import threading
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +17,10 @@ import safetensors.numpy
 
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.errors import SettingsError
-from keras_cooc.system.storage import cache_folder, folder_size, staged
+from keras_cooc.system.storage import folder_size, staged, writable_cache
 
 # Raise this when photos are read or resized in another way, or a backbone's graph changes.
-VERSION = 3
+VERSION = 4
 BUDGET_VARIABLE = "KERAS_COOC_CACHE_GB"
 DEFAULT_BUDGET_GB = 32.0
 # The model itself is still to be written, usually to the same disk.
@@ -52,9 +53,7 @@ class FeatureCache:
     """
 
     def __init__(self, name: str) -> None:
-        self.folder = cache_folder() / "features" / name
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.folder.touch()
+        self.folder = writable_cache("features", name)
         self._room = 0
         self._lock = threading.Lock()
 
@@ -78,16 +77,21 @@ class FeatureCache:
         return self._room
 
     def get(self, key: str, names: Iterable[str]) -> Arrays | None:
-        """Return the named features of one photo, or None if they are not all there."""
+        """Return the named features of one photo, or None if they are not all there and intact."""
         try:
             with safetensors.safe_open(self._file(key), "numpy") as file:
-                return {name: file.get_tensor(name) for name in names}
+                features = {name: file.get_tensor(name) for name in names}
+                if _checksums(features).items() <= (file.metadata() or {}).items():
+                    return features
         except OSError:
             return None
         except safetensors.SafetensorError:
-            with suppress(OSError):
-                self._file(key).unlink()  # so that the next fit stores it again
-            return None
+            pass
+        with suppress(OSError), self._lock:  # which makes room to store them again
+            size = self._file(key).stat().st_size
+            self._file(key).unlink()
+            self._room += size
+        return None
 
     def put(self, key: str, features: Arrays) -> None:
         """Store one photo's features, if they fit in what was reserved."""
@@ -97,7 +101,11 @@ class FeatureCache:
                 return
             self._room -= size
         with suppress(OSError), staged(self._file(key)) as draft:
-            draft.write_bytes(safetensors.numpy.save(features))
+            draft.write_bytes(safetensors.numpy.save(features, _checksums(features)))
 
     def _file(self, key: str) -> Path:
         return self.folder / f"{key}.safetensors"
+
+
+def _checksums(features: Arrays) -> dict[str, str]:
+    return {name: str(zlib.crc32(np.ascontiguousarray(x).data)) for name, x in features.items()}

@@ -1,17 +1,22 @@
-"""Choosing the softmax's temperature and the threshold of doubt, on photos held out of a fit."""
+"""Choosing the softmax's temperature and the thresholds of doubt, on held-out photos."""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
+from keras_cooc.distribute.devices import Arrays
 from keras_cooc.layers import Decision
 
-# The share of held-out photos to flag. Users are promised a tenth at most; this leaves a margin.
-DOUBTED_SHARE = 0.07
+# The share of held-out photos to flag for fitting their best class badly.
+MISFIT_SHARE = 0.06
 # With fewer held-out photos, even the lowest threshold would flag more than a tenth.
 _FEWEST_PHOTOS = 9
 # A class's typical score leans on the mean of all classes with the weight of this many photos.
 _PRIOR_PHOTOS = 3
+# It is lowered by up to this share while few photos vouch for it: small classes fit less well.
+_LENIENCE = 0.4
+# No answer passes whose chance of being wrong is more than this times the promised one.
+_WORST_RISK = 10
 
 
 # Pairs of rows to train on and rows to score.
@@ -47,7 +52,9 @@ def temperature(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     return float(np.exp(best.x) / spread), float(best.fun)
 
 
-def calibrate(held: np.ndarray, labels: np.ndarray, class_scores: np.ndarray) -> Decision:
+def calibrate(
+    held: np.ndarray, labels: np.ndarray, class_scores: np.ndarray, target: float
+) -> Decision:
     """Return the decision layer for a scorer.
 
     Args:
@@ -55,6 +62,7 @@ def calibrate(held: np.ndarray, labels: np.ndarray, class_scores: np.ndarray) ->
         labels: Their classes.
         class_scores: Scores of some training photos. With one photo a class nothing can be held
             out; these then set a cautious scale, and no photo is ever flagged.
+        target: The share of the unflagged answers that are to be right.
     """
     classes = class_scores.shape[1]
     if not len(held):
@@ -62,13 +70,36 @@ def calibrate(held: np.ndarray, labels: np.ndarray, class_scores: np.ndarray) ->
         return Decision(float(2 * np.log(classes + 1) / lead), [1.0] * classes, None)
 
     best, winners = held.max(1) - held.mean(1) + 1e-12, held.argmax(1)
-    totals = np.bincount(winners, best, classes) + _PRIOR_PHOTOS * best.mean()
-    typical = totals / (np.bincount(winners, minlength=classes) + _PRIOR_PHOTOS)
+    wins = np.bincount(winners, minlength=classes)
+    typical = np.bincount(winners, best, classes) + _PRIOR_PHOTOS * best.mean()
+    typical *= (1 - _LENIENCE / np.sqrt(1 + wins)) / (wins + _PRIOR_PHOTOS)
     scale = temperature(held, labels)[0]
-    confidence = Decision(scale, typical.tolist(), None).confidence(held.astype(np.float32))
+    unflagging = Decision(scale, typical.tolist(), None)
+    if len(held) < _FEWEST_PHOTOS:
+        return unflagging
+
+    confidence = unflagging.confidence(held.astype(np.float32)).numpy()
     # Weibull's positions give the share of new photos below the threshold, not that of these.
-    threshold = float(np.quantile(confidence, DOUBTED_SHARE, method="weibull"))
-    return Decision(scale, typical.tolist(), threshold if len(held) >= _FEWEST_PHOTOS else None)
+    threshold = float(np.quantile(confidence, MISFIT_SHARE, method="weibull"))
+    fitting = confidence >= threshold
+    probabilities = softmax(scale * held[fitting], axis=1).max(1)
+    least = least_probability(probabilities, (winners == labels)[fitting], target)
+    return Decision(scale, typical.tolist(), threshold, least)
+
+
+def least_probability(probabilities: np.ndarray, right: np.ndarray, target: float) -> float:
+    """Return the lowest probability from which `target` of the answers are right.
+
+    An answer counts half by whether it is right and half by its probability, which is less noisy.
+    """
+    order = np.argsort(-probabilities)
+    expected = np.cumsum((probabilities + right)[order] / 2) / np.arange(1, len(order) + 1)
+    passing = np.flatnonzero(expected >= target)
+    if not len(passing):
+        return float(max(target, probabilities.max()))
+    # The most probable of those that must not pass; and if all may, nothing speaks for a limit.
+    limit = np.append(probabilities[order], 0)[passing[-1] + 1]
+    return float(max(limit, 1 - _WORST_RISK * (1 - target)))
 
 
 def extend(decision: Decision, old: list[str], new: list[str]) -> Decision:
@@ -79,4 +110,21 @@ def extend(decision: Decision, old: list[str], new: list[str]) -> Decision:
     """
     known = dict(zip(old, decision.typical, strict=True))
     usual = float(np.quantile(decision.typical, 0.25))
-    return Decision(decision.scale, [known.get(name, usual) for name in new], decision.threshold)
+    typical = [known.get(name, usual) for name in new]
+    return Decision(decision.scale, typical, decision.threshold, decision.least_probability)
+
+
+def to_arrays(decision: Decision) -> Arrays:
+    """Return a decision as statistics."""
+    threshold = np.nan if decision.threshold is None else decision.threshold
+    return {
+        "decision": np.array([decision.scale, threshold, *decision.typical]),
+        "least_probability": np.array([decision.least_probability]),
+    }
+
+
+def from_arrays(statistics: Arrays) -> Decision:
+    """Undo `to_arrays`."""
+    scale, threshold, *typical = statistics["decision"].tolist()
+    (least,) = statistics.get("least_probability", [0])  # which format 1 lacks
+    return Decision(scale, typical, None if np.isnan(threshold) else threshold, float(least))

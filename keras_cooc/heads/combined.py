@@ -12,6 +12,9 @@ from keras_cooc.heads import calibration, cosine, wccn
 from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import DescriptorScores
 
+# How far apart two machines may put one photo's unit descriptor.
+_ROUNDING = 0.15
+
 
 def scorer(descriptors: dict[str, Arrays], shared: Arrays) -> keras.Model:
     """Return the model from the embedding to logits.
@@ -44,24 +47,31 @@ def statistics(descriptors: dict[str, Arrays], shared: Arrays) -> Arrays:
 
 
 def enroll(
-    readout: Readout, embeddings: np.ndarray, names: list[str], keep: bool = True
+    readout: Readout,
+    embeddings: np.ndarray,
+    names: list[str],
+    former: cosine.Former = (),
+    keep: bool = True,
 ) -> Readout:
     """Add photos to the classes that they name, new or not. Without `keep`, drop all others."""
     old = readout.classes if keep else []
-    classes = sorted({*names, *old})
-    moved, labels = cosine.indices(old, classes), cosine.indices(names, classes)
-
     descriptors = {}
     for name, (_, columns) in readout.terms.items():
         own, rows = _statistics_of(readout, name), embeddings[:, columns]
-        own["sums"], own["counts"] = cosine.joined(own, old, rows, names, classes)
+        classes, own["sums"], own["counts"] = cosine.joined(own, old, rows, names, former)
+        if keep:
+            own |= cosine.recentred(own, len(old))
         if "exemplars" in own:
-            exemplars, owners = (rows @ own["axes"]).astype(np.float16), labels
+            exemplars, owners = (rows @ own["axes"]).astype(np.float16), names
             if keep:
-                exemplars = np.concatenate([own["exemplars"], exemplars])
-                owners = np.concatenate([moved[own["exemplar_labels"]], labels])
-            kept = wccn.exemplar_rows(owners)
-            own["exemplars"], own["exemplar_labels"] = exemplars[kept], owners[kept]
+                earlier = np.array(old, object)[own["exemplar_labels"]]
+                stay = _not_moved(own["exemplars"], earlier, exemplars, former)
+                stay &= np.isin(earlier, classes)
+                exemplars = np.concatenate([own["exemplars"][stay], exemplars])
+                owners = [*earlier[stay], *names]
+            labels = cosine.indices(owners, classes)
+            kept = wccn.exemplar_rows(labels)
+            own["exemplars"], own["exemplar_labels"] = exemplars[kept], labels[kept]
         descriptors[name] = own
 
     # That a new class has few photos says nothing of how often it will be met, and the fit could
@@ -70,9 +80,11 @@ def enroll(
         "biases": np.full(len(classes), np.median(readout.statistics["biases"]), np.float32),
         "corrected": np.ones(len(classes), bool),
     }
-    if keep:
-        for key, array in shared.items():
-            array[moved] = readout.statistics[key]
+    staying = [name for name in old if name in classes]
+    for key, array in shared.items():
+        array[cosine.indices(staying, classes)] = readout.statistics[key][
+            cosine.indices(staying, old)
+        ]
     decision = calibration.extend(readout.decision, readout.classes, classes)
     return Readout(
         classes,
@@ -81,6 +93,13 @@ def enroll(
         decision,
         statistics(descriptors, shared),
     )
+
+
+def class_means(readout: Readout) -> np.ndarray:
+    """Return each class's mean embedding, under one cosine head or several."""
+    prefixes = [f"{name}/" for name in readout.terms] or [""]
+    sums = np.hstack([readout.statistics[f"{prefix}sums"] for prefix in prefixes])
+    return sums / readout.statistics[f"{prefixes[0]}counts"][:, None]
 
 
 def slopes(readout: Readout, label: int) -> np.ndarray:
@@ -96,6 +115,20 @@ def slopes(readout: Readout, label: int) -> np.ndarray:
         whitened = lead + own["axes"] @ (lead @ own["axes"] * (own["gains"] - 1))
         parts.append(whitened * own["weights"].sum() / _whitened_means(own)[1].mean())
     return np.concatenate(parts)
+
+
+def _not_moved(
+    exemplars: np.ndarray, owners: np.ndarray, photos: np.ndarray, former: cosine.Former
+) -> np.ndarray:
+    """Return whether each exemplar stays: a photo that leaves its class takes its own along."""
+    stay = np.ones(len(exemplars), bool)
+    for row, name in former:
+        own = np.flatnonzero(stay & (owners == name))
+        distances = np.linalg.norm(exemplars[own] - photos[row].astype(np.float32), axis=1)
+        # A larger class keeps only some of its photos, and this one need not be among them.
+        if len(own) and (np.sum(owners == name) < wccn.EXEMPLARS or distances.min() < _ROUNDING):
+            stay[own[distances.argmin()]] = False
+    return stay
 
 
 def _statistics_of(readout: Readout, name: str) -> Arrays:

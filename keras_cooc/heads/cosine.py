@@ -5,15 +5,22 @@ form, makes fewer errors than logistic regression on tens of photos a class, and
 only its mean.
 """
 
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 
 from keras_cooc.distribute.devices import Arrays
+from keras_cooc.errors import DataError
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.heads import calibration, wccn
 from keras_cooc.heads.calibration import HeldOut, scored
 from keras_cooc.heads.readout import Readout, named_inputs
-from keras_cooc.layers import CosineScores, Decision
+from keras_cooc.layers import CosineScores
+from keras_cooc.settings import Settings
+
+# Of the photos to enrol, the rows that the model has learned under another name, with that name.
+Former = Sequence[tuple[int, str]]
 
 
 def fit(
@@ -22,48 +29,76 @@ def fit(
     classes: list[str],
     labels: np.ndarray,
     held_out: HeldOut,
-    seed: int,
-) -> Readout:
-    """Fit the head on all rows; `held_out` chooses its shrinkage and calibrates it."""
-    statistics, held, _ = wccn.fit(embeddings, labels, held_out, seed)
+    settings: Settings,
+) -> tuple[Readout, np.ndarray]:
+    """Fit the head on all rows. `held_out` tunes and calibrates it; its scores come back too."""
+    statistics, held, _ = wccn.fit(embeddings, labels, held_out, settings.seed)
     held_labels = scored(labels, held_out)
     statistics |= small_class_statistics(statistics["counts"], held, held_labels)
     scorer = _scorer(statistics)
     some = scorer({"embedding": embeddings.read(slice(256))}).numpy()
-    decision = calibration.calibrate(held * lengths(statistics), held_labels, some)
+    held = held * lengths(statistics)
+    decision = calibration.calibrate(held, held_labels, some, settings.target_accuracy)
     # Another head may take this one's place until `enroll`, which then needs its calibration.
-    threshold = np.nan if decision.threshold is None else decision.threshold
-    statistics["decision"] = np.array([decision.scale, threshold, *decision.typical])
-    return Readout(classes, encoder, scorer, decision, statistics)
+    statistics |= calibration.to_arrays(decision)
+    return Readout(classes, encoder, scorer, decision, statistics), held
 
 
 def enroll(
-    readout: Readout, embeddings: np.ndarray, names: list[str], keep: bool = True
+    readout: Readout,
+    embeddings: np.ndarray,
+    names: list[str],
+    former: Former = (),
+    keep: bool = True,
 ) -> Readout:
     """Add photos to the classes that they name, new or not. Without `keep`, drop all others."""
-    old = readout.statistics
-    classes = sorted({*names, *(readout.classes if keep else [])})
-    sums, counts = joined(old, readout.classes if keep else [], embeddings, names, classes)
-
-    scale, threshold, *typical = old["decision"].tolist()
-    before = Decision(scale, typical, None if np.isnan(threshold) else threshold)
-    decision = calibration.extend(before, readout.classes, classes)
-    calibrated = np.array([scale, threshold, *decision.typical])
-    statistics = {**old, "sums": sums, "counts": counts, "decision": calibrated}
+    old, decision = readout.statistics, readout.decision
+    if not has_scorer(readout):
+        decision = calibration.from_arrays(old)
+    classes, sums, counts = joined(old, readout.classes if keep else [], embeddings, names, former)
+    decision = calibration.extend(decision, readout.classes, classes)
+    statistics = {**old, "sums": sums, "counts": counts}
+    if keep:
+        statistics |= recentred(statistics, len(readout.classes))
     return Readout(classes, readout.encoder, _scorer(statistics), decision, statistics)
 
 
+def recentred(statistics: Arrays, before: int) -> Arrays:
+    """Return the centre, and of how many classes it is the mean, once there are more than `before`.
+
+    Seen from the centre of a few classes, many others look alike. But while the centre stays, so
+    do all earlier scores; so it moves only when the classes have grown by half.
+    """
+    counts, centred_on = statistics["counts"], statistics.get("centred_on", np.array([before]))
+    if len(counts) < 1.5 * centred_on[0]:
+        return {"centred_on": centred_on}
+    centre = (statistics["sums"] / counts[:, None]).mean(0)
+    return {"centre": centre, "centred_on": np.array([len(counts)])}
+
+
+def has_scorer(readout: Readout) -> bool:
+    """Whether this head scores, and not a dense or SVM head in its place."""
+    return any(isinstance(layer, CosineScores) for layer in readout.scorer.layers)
+
+
 def joined(
-    statistics: Arrays, old: list[str], embeddings: np.ndarray, names: list[str], new: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sums and counts of the `new` classes, from the `old` ones' and the named rows."""
-    labels = indices(names, new)
-    sums = wccn.class_sums(embeddings, labels, len(new))
-    counts = np.bincount(labels, minlength=len(new)).astype(np.float32)
+    statistics: Arrays, old: list[str], embeddings: np.ndarray, names: list[str], former: Former
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Return the classes that have photos once the rows are added, and their sums and counts."""
+    classes = sorted({*old, *names})
+    labels = indices(names, classes)
+    sums = wccn.class_sums(embeddings, labels, len(classes))
+    counts = np.bincount(labels, minlength=len(classes)).astype(np.float32)
     if old:
-        sums[indices(old, new)] += statistics["sums"]
-        counts[indices(old, new)] += statistics["counts"]
-    return sums, counts
+        sums[indices(old, classes)] += statistics["sums"]
+        counts[indices(old, classes)] += statistics["counts"]
+    for row, name in former:
+        sums[classes.index(name)] -= embeddings[row]
+        counts[classes.index(name)] -= 1
+    kept = np.flatnonzero(counts)
+    if len(kept) < 2:
+        raise DataError("That would leave the model with only one class.")
+    return [classes[at] for at in kept], sums[kept], counts[kept]
 
 
 def indices(names: list[str], classes: list[str]) -> np.ndarray:

@@ -12,16 +12,17 @@ from keras_cooc.heads.calibration import HeldOut, scored
 from keras_cooc.heads.readout import named_inputs
 from keras_cooc.layers import Decision
 from keras_cooc.layers.affine import dense
+from keras_cooc.settings import Settings
 
 
 def fit(
-    kind: str,
     embeddings: Embeddings,
     labels: np.ndarray,
     held_out: HeldOut,
-    seed: int,
-) -> tuple[keras.Model, Decision]:
-    """Fit a "dense" or "svm" scorer on all rows, calibrated on `held_out`."""
+    settings: Settings,
+) -> tuple[keras.Model, Decision, np.ndarray]:
+    """Fit a dense or SVM scorer on all rows, calibrated on `held_out`, whose scores come back."""
+    kind, seed = settings.training.head, settings.seed
     rows = embeddings.read()
     centre = rows.mean(0)
     rows -= centre
@@ -44,17 +45,19 @@ def fit(
     for train, score in held_out:
         kernel, bias = _solve(kind, points[train], labels[train], classes, seed)
         held.append(points[score] @ kernel + bias)
-    held_labels = scored(labels, held_out)
+    held_scores, held_labels = np.concatenate(held), scored(labels, held_out)
 
     kernel, bias = _solve(kind, points, labels, classes, seed)
-    decision = calibration.calibrate(np.concatenate(held), held_labels, points @ kernel + bias)
+    decision = calibration.calibrate(
+        held_scores, held_labels, points @ kernel + bias, settings.target_accuracy
+    )
     if factor is not None:
         kernel = rows.T @ scipy.linalg.solve_triangular(factor, kernel, trans="T", lower=True)
     kernel /= scale
 
     inputs = named_inputs({"embedding": centre.shape})
     scores = dense((kernel, bias - centre @ kernel))(inputs["embedding"])
-    return keras.Model(inputs, scores, name="scorer"), decision
+    return keras.Model(inputs, scores, name="scorer"), decision, held_scores
 
 
 def _solve(

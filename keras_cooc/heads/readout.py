@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_cooc.distribute.devices import Arrays
-from keras_cooc.layers import CoOccurrenceBlock, Decision, DescriptorScores
+from keras_cooc.layers import CoOccurrenceBlock, Decision, DescriptorScores, Familiarity
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Readout:
         scorer: From some of the encoder's outputs, by name, to scores (batch, classes).
         decision: From scores to probabilities and doubt.
         statistics: What `enroll` needs in place of the training photos.
+        familiarity: Revises the doubt by the backbone's global vector, if the model has that.
     """
 
     classes: list[str]
@@ -27,6 +28,7 @@ class Readout:
     scorer: keras.Model
     decision: Decision
     statistics: Arrays
+    familiarity: Familiarity | None = None
 
     @property
     def blocks(self) -> list[CoOccurrenceBlock]:
@@ -48,12 +50,22 @@ class Readout:
         return terms
 
     def model(self) -> keras.Model:
-        """Return the three parts as one model, from named features to named outputs."""
-        features = named_inputs({name: x.shape[1:] for name, x in self.encoder.input.items()})
-        encoded = self.encoder(features)
+        """Return the parts as one model, from named features to named outputs."""
+        shapes = {name: x.shape[1:] for name, x in self.encoder.input.items()}
+        if self.familiarity:
+            shapes["pooled"] = (self.familiarity.source_size,)
+        features = named_inputs(shapes)
+        encoded = call_with(self.encoder, features)
         scores = call_with(self.scorer, encoded)
-        outputs = {**encoded, "scores": scores, **self.decision(scores)}
+        outputs = {**encoded, "scores": scores, **self.decide(scores, features.get("pooled"))}
         return keras.Model(features, outputs, name="head")
+
+    def decide(self, scores: Any, vectors: Any = None) -> dict[str, Any]:
+        """Return `probabilities`, `doubtful` and `unknown`, for scores and any global vectors."""
+        answers = self.decision(scores)
+        if self.familiarity and vectors is not None:
+            answers = answers | self.familiarity(vectors, answers["doubtful"], answers["unknown"])
+        return answers
 
 
 def named_inputs(shapes: Mapping[str, tuple]) -> dict[str, keras.KerasTensor]:

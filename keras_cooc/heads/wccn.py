@@ -24,8 +24,6 @@ EXEMPLARS = 64
 _GRAM_ROWS = 1500
 # What a step away from the middle shrinkage must gain, in log loss summed over the photos.
 _STEP_COST = 0.5
-# Scored where a class has no photo in a fold: no cosine is lower.
-_ABSENT = -1.0
 
 
 class Fitted(NamedTuple):
@@ -86,10 +84,10 @@ def class_sums(rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray
     return scipy.sparse.csr_array((ones, (labels, columns)), (classes, len(labels))) @ rows
 
 
-def exemplar_rows(labels: np.ndarray) -> np.ndarray:
-    """Return up to `EXEMPLARS` evenly spaced rows of each class, in the order of the classes."""
+def exemplar_rows(labels: np.ndarray, most: int = EXEMPLARS) -> np.ndarray:
+    """Return up to `most` evenly spaced rows of each class, in the order of the classes."""
     members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-    spaced = (np.linspace(0, len(x) - 1, min(len(x), EXEMPLARS)).astype(int) for x in members)
+    spaced = (np.linspace(0, len(x) - 1, min(len(x), most)).astype(int) for x in members)
     return np.concatenate([rows[some] for rows, some in zip(members, spaced, strict=True)])
 
 
@@ -170,7 +168,9 @@ class _Fold:
             _squares(photos) + self.outside.photos, _squares(means) + self.outside.means
         )
         cosines = (photos @ means.T + self.outside.between) / np.sqrt(squares)
-        return np.where(np.isin(range(len(means)), self.exemplar_labels), cosines, _ABSENT)
+        # A class with no photo in this fold must neither win nor move the mean of the scores.
+        present = np.isin(range(len(means)), self.exemplar_labels)
+        return np.where(present, cosines, cosines[:, present].mean(1, keepdims=True))
 
     def nearest_cosines(self, shrinkage: float) -> np.ndarray:
         gains, labels = _gains(self.shares, shrinkage), self.exemplar_labels

@@ -2,6 +2,7 @@
 
 from keras_cooc.layers.block import CoOccurrenceBlock
 from keras_cooc.layers.cooccurrence import CoOccurrence
+from keras_cooc.layers.familiarity import Familiarity
 from keras_cooc.layers.patches import EachPatch, PatchList
 from keras_cooc.layers.pooling import ChannelPooling, PartPooling
 from keras_cooc.layers.scores import CosineScores, Decision, DescriptorScores
@@ -19,6 +20,7 @@ __all__ = [
     "Decision",
     "DescriptorScores",
     "EachPatch",
+    "Familiarity",
     "LinearScores",
     "PartPooling",
     "PatchList",

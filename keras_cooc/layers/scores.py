@@ -97,24 +97,34 @@ class DescriptorScores(CosineScores):
 
 @keras.saving.register_keras_serializable(package="keras_cooc")
 class Decision(keras.layers.Layer):
-    """Map scores (batch, classes) to `probabilities`, and to `doubtful` (batch,), which is 0 or 1.
+    """Map scores (batch, classes) to `probabilities`, and to two flags (batch,), each 0 or 1.
+
+    A photo is `unknown` if it fits even its best class badly. It is `doubtful` if it is unknown, or
+    could be of either of two classes.
 
     Args:
         scale: The inverse temperature of the softmax.
         typical: For each class, the best score of the photos that it wins; positive.
         threshold: A photo whose `confidence` is below this is doubtful. With None, none is.
+        least_probability: So is one whose likeliest class is less probable than this.
     """
 
     # A stranger fits no class as well as its members do, and often fits two about equally.
     RUNNER_UP = 0.4
 
     def __init__(
-        self, scale: float, typical: list[float], threshold: float | None, **kwargs: Any
+        self,
+        scale: float,
+        typical: list[float],
+        threshold: float | None,
+        least_probability: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.scale = scale
         self.typical = tuple(typical)
         self.threshold = threshold
+        self.least_probability = least_probability
 
     def confidence(self, scores: tf.Tensor) -> tf.Tensor:
         """Return how well each photo fits its best class, beside that class's own photos."""
@@ -124,14 +134,26 @@ class Decision(keras.layers.Layer):
 
     def call(self, scores: tf.Tensor) -> dict[str, tf.Tensor]:
         threshold = float("-inf") if self.threshold is None else self.threshold
+        probabilities = tf.nn.softmax(self.scale * scores)
+        unknown = self.confidence(scores) < threshold
+        doubtful = unknown | (tf.reduce_max(probabilities, 1) < self.least_probability)
         return {
-            "probabilities": tf.nn.softmax(self.scale * scores),
-            "doubtful": tf.cast(self.confidence(scores) < threshold, scores.dtype),
+            "probabilities": probabilities,
+            "doubtful": tf.cast(doubtful, scores.dtype),
+            "unknown": tf.cast(unknown, scores.dtype),
         }
 
     def compute_output_shape(self, input_shape: tuple) -> dict[str, tuple]:
-        return {"probabilities": input_shape, "doubtful": input_shape[:1]}
+        flag = input_shape[:1]
+        return {"probabilities": input_shape, "doubtful": flag, "unknown": flag}
 
     def get_config(self) -> dict[str, Any]:
-        own = {"scale": self.scale, "typical": list(self.typical), "threshold": self.threshold}
-        return {**super().get_config(), **own}
+        names = ("scale", "typical", "threshold", "least_probability")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def reason_for(doubtful: object, unknown: object) -> str | None:
+    """Put one photo's two flags into a word."""
+    if not doubtful:
+        return None
+    return "unknown" if unknown else "ambiguous"

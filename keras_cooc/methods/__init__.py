@@ -7,6 +7,7 @@ import keras
 
 from keras_cooc.backbones import Backbone
 from keras_cooc.distribute.devices import Arrays
+from keras_cooc.heads.cosine import Former
 from keras_cooc.heads.readout import Readout
 from keras_cooc.methods import cooccurrence, default, linear, patches
 from keras_cooc.methods.job import Job, Result
@@ -26,8 +27,14 @@ class Method(Protocol):
     def fit(self, job: Job) -> Result:
         """Train on the cached features."""
 
-    def enroll(self, readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
-        """Return a readout in which each photo has joined the class that it names."""
+    def enroll(
+        self, readout: Readout, photos: Iterable[Arrays], names: list[str], former: Former = ()
+    ) -> Readout:
+        """Return a readout in which each photo has joined the class that it names.
+
+        Raises:
+            NotImplementedError: if a photo cannot leave its `former` class.
+        """
 
 
 _BY_NAME: dict[str, Method] = {

@@ -1,6 +1,7 @@
 """Co-occurrence blocks on a backbone's last layers (Shih et al., 2017)."""
 
 import math
+from dataclasses import replace
 
 import keras
 
@@ -37,8 +38,7 @@ def fit(job: Job) -> Result:
     encoder = _encoder(inputs, inputs, blocks, options)
 
     history = []
-    supervised = bool(training.epochs or training.tune_epochs)
-    if supervised:
+    if training.epochs or training.tune_epochs:
         trainer = stages.Trainer(job.features, job.validation, job.settings, job.checkpoints)
         history += trainer.run("one", encoder, training.epochs)
         if training.tune_epochs:
@@ -46,7 +46,7 @@ def fit(job: Job) -> Result:
             inputs = named_inputs({"below": shapes["below"]})
             encoder = _encoder(inputs, top(inputs["below"]), blocks, options)
             history += trainer.run("two", encoder, training.tune_epochs, pretrained=top)
-    return Result(last_layer.fit(encoder, job, supervised), job.settings, history)
+    return replace(last_layer.fit(encoder, job), history=history)
 
 
 def initial_blocks(features: Features, settings: Settings) -> dict[str, CoOccurrenceBlock]:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from keras_cooc.backbones import Backbone
-from keras_cooc.data import folds, hold_out
+from keras_cooc.data.splits import FOLDS, hold_out, stable_folds
 from keras_cooc.features.extraction import Features
-from keras_cooc.heads.calibration import HeldOut
+from keras_cooc.heads.calibration import HeldOut, scored
 from keras_cooc.heads.readout import Readout
 from keras_cooc.settings import Settings
 
 VALIDATION_SHARE = 0.15
-FOLDS = 5
 
 Choice = dict[str, Any]
 
@@ -62,7 +61,9 @@ class Job:
         """
         if cross_validate:
             photos = list(dict.fromkeys(self.features.examples))
-            fold_of = dict(zip(photos, folds(photos, FOLDS, self.settings.seed), strict=True))
+            fold_of = dict(
+                zip(photos, stable_folds(photos, FOLDS, self.settings.seed), strict=True)
+            )
             rows = np.array([fold_of[example] for example in self.features.examples])
             masks = [rows == fold for fold in range(FOLDS)]
         else:
@@ -75,6 +76,14 @@ class Job:
         ]
         return [(train, score) for train, score in pairs if len(score) and np.ptp(labels[train])]
 
+    def in_order(self, scores: np.ndarray, held_out: HeldOut) -> np.ndarray:
+        """Return the scores of the rows that were held out, as `Result.held` has them."""
+        if self.enrolment is not None:  # whose classes are not those that were scored
+            return np.full((len(self.features), len(self.enrolment.classes)), np.nan, np.float32)
+        held = np.full((len(self.features), scores.shape[1]), np.nan, np.float32)
+        held[scored(np.arange(len(held)), held_out)] = scores
+        return held
+
 
 @dataclass(frozen=True)
 class Result:
@@ -83,11 +92,13 @@ class Result:
     Attributes:
         readout: All that follows the backbone.
         settings: The job's; where the method chose among several values, with the one it kept.
+        held: For each of the job's features, its scores when it was held out; NaN if it never was.
         history: A row for each epoch of gradient descent.
         choices: What the method tried, and what each part was worth.
     """
 
     readout: Readout
     settings: Settings
+    held: np.ndarray
     history: list[dict[str, Any]] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)

@@ -24,8 +24,7 @@ def extractor(backbone: Backbone, settings: Settings) -> keras.Model:
 
 def fit(job: Job) -> Result:
     """Fit the head on the global vector, or on its LDCNN, at unit length."""
-    retrained = job.settings.patches.ldcnn
-    if retrained:
+    if job.settings.patches.ldcnn:
         below = ldcnn.whole_photo(job)
         inputs, vector = below.input, dense(ldcnn.train(job))(below.output)
     else:
@@ -33,12 +32,12 @@ def fit(job: Job) -> Result:
         vector = inputs["pooled"]
     embedding = keras.layers.UnitNormalization()(vector)
     encoder = keras.Model(inputs, {"embedding": embedding}, name="encoder")
-    return Result(last_layer.fit(encoder, job, retrained), job.settings)
+    return last_layer.fit(encoder, job)
 
 
 def baseline(job: Job) -> Result:
     """Fit the plain global vector, with the same kind of last layer if the job's method has one."""
     settings = job.settings
-    training = settings.training if "head" in used_options(settings) else Training()
+    training = Training(settings.training.head) if "head" in used_options(settings) else Training()
     plain = replace(settings, method="linear", patches=Patches(), training=training)
     return fit(replace(job, settings=plain))

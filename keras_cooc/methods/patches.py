@@ -14,12 +14,13 @@ from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.features.extraction import Features
 from keras_cooc.gmm import UBM, ISVClassifier, MAPClassifier
 from keras_cooc.heads import calibration
+from keras_cooc.heads.cosine import Former
 from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import Decision, LinearScores, Supervector
 from keras_cooc.methods import descriptors, ldcnn
 from keras_cooc.methods.descriptors import extractor
 from keras_cooc.methods.job import Job, Result
-from keras_cooc.settings import Patches, used_options
+from keras_cooc.settings import Patches, is_closed_form, used_options
 
 __all__ = ["ENROLS_FROM", "enroll", "extractor", "fit"]
 
@@ -109,7 +110,7 @@ def fit(job: Job) -> Result:
     classes, photos = job.features.classes, best.photos
     estimator = best.estimator.fit(photos, job.features.labels)
     some = _scores(estimator, photos.take(np.arange(len(photos))[:256]), len(classes))
-    decision = calibration.calibrate(best.scores, best.labels, some)
+    decision = calibration.calibrate(best.scores, best.labels, some, job.settings.target_accuracy)
 
     if job.enrolment is not None:
         if isinstance(estimator, ISVClassifier):
@@ -119,11 +120,16 @@ def fit(job: Job) -> Result:
         classes = job.enrolment.classes
     state = estimator.get_state()
     readout = _readout(classes, _encoder(best.describer, state), decision, state)
-    return Result(readout, replace(job.settings, patches=best.options))
+    held = job.in_order(best.scores, _held_out(job))
+    return Result(readout, replace(job.settings, patches=best.options), held)
 
 
-def enroll(readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Readout:
+def enroll(
+    readout: Readout, photos: Iterable[Arrays], names: list[str], former: Former = ()
+) -> Readout:
     """Add photos to the classes that they name. The mixture and the subspace stay as they are."""
+    if former:
+        raise NotImplementedError("a class's offset cannot forget a photo")
     classes = sorted({*readout.classes, *names})
     index = {name: at for at, name in enumerate(classes)}
     kind = ISVClassifier if "subspace" in readout.statistics else MAPClassifier
@@ -134,11 +140,15 @@ def enroll(readout: Readout, photos: Iterable[Arrays], names: list[str]) -> Read
     return _readout(classes, readout.encoder, decision, estimator.get_state())
 
 
+def _held_out(job: Job) -> calibration.HeldOut:
+    has_dev = any(example.split == "val" for example in job.features.examples)
+    return job.held_out(cross_validate=is_closed_form(job.settings) and not has_dev)
+
+
 def _trials(job: Job) -> Iterator[_Trial]:
     options, seed, labels = job.settings.patches, job.settings.seed, job.features.labels
     narrow = ldcnn.train(job) if options.ldcnn else None
-    has_dev = any(example.split == "val" for example in job.features.examples)
-    held_out = job.held_out(cross_validate=not (options.ldcnn or has_dev))
+    held_out = _held_out(job)
     truth = calibration.scored(labels, held_out)
     classes, devices = len(job.features.classes), job.features.devices
 

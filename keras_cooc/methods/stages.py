@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.errors import DataError, DeviceError, SettingsError
-from keras_cooc.features.engine import policy_for, precision
+from keras_cooc.features.engine import fast_policy, precision
 from keras_cooc.features.extraction import Features, input_specs
 from keras_cooc.heads.calibration import temperature
 from keras_cooc.settings import Settings
@@ -124,7 +124,7 @@ class Trainer:
     ) -> Callable[[Arrays, np.ndarray], tf.Tensor]:
         shares = {id(w): _rate_share(w) for w in pretrained.trainable_weights} if pretrained else {}
         variables = model.trainable_variables
-        policy = policy_for(len(self.train_rows))
+        policy = fast_policy()
 
         def replica(part: tuple[Arrays, tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
             batch, labels = part

@@ -11,11 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_cooc import pixels
+from keras_cooc.data import Example, twins
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.errors import PhotoError, SettingsError
-from keras_cooc.features.engine import BATCH, MANY_PHOTOS, Engine
+from keras_cooc.features.engine import BATCH, Engine
 from keras_cooc.heads.readout import Readout, call_with
+from keras_cooc.layers.scores import reason_for
 from keras_cooc.model import folder as model_folder
+from keras_cooc.model.memory import Memory, Recalled
 from keras_cooc.model.record import Record
 from keras_cooc.pixels import Photo, Photos, gather
 from keras_cooc.settings import TOP
@@ -32,8 +35,10 @@ class Prediction:
         path: The photo's file, or None for an array.
         labels: The likeliest classes, best first.
         probabilities: Theirs, calibrated.
-        doubtful: Whether the photo fits even its best class badly, as an unlisted one would.
+        doubtful: Whether the model is not sure.
         error: Why the photo could not be read, in which case there are no labels.
+        reason: Why it is not sure: "unknown" if the photo fits even its best class badly, as an
+            unlisted one would, or "ambiguous" if it could be of another class. Otherwise None.
 
     Example:
         >>> (answer,) = model.predict("photo.jpg")
@@ -46,6 +51,7 @@ class Prediction:
     probabilities: list[float]
     doubtful: bool
     error: str | None = None
+    reason: str | None = None
 
 
 class Classifier:
@@ -53,11 +59,13 @@ class Classifier:
 
     Attributes:
         model: From RGB pixels in 0–255, (batch, side, side, 3), to `probabilities`, `doubtful`,
-            `scores`, `embedding`, and what `explain` draws. `pixels.resize` prepares its input.
+            `unknown`, `scores`, `embedding`, and what `explain` draws. `pixels.resize` prepares
+            its input.
         backbone: Its first part, from pixels to named features.
         readout: Its second part.
         record: The settings and the figures of the fit.
-        learned: The digests of the photos that it learned from.
+        memory: What it keeps of the photos that it learned from.
+        learned: Their digests.
         folder: Where it was last saved or loaded from, if anywhere.
 
     Example:
@@ -68,10 +76,10 @@ class Classifier:
 
     @keras_defaults()
     def __init__(
-        self, backbone: keras.Model, readout: Readout, record: Record, learned: Iterable[str]
+        self, backbone: keras.Model, readout: Readout, record: Record, memory: Memory
     ) -> None:
         self.backbone, self.readout, self.record = backbone, readout, record
-        self.learned = frozenset(learned)
+        self.memory, self.learned = memory, frozenset(memory.digests)
         self.folder: Path | None = None
         self._readout_model = readout.model()
         self._engines: dict[tuple[bool, bool], Engine] = {}
@@ -138,7 +146,7 @@ class Classifier:
         if top < 1:
             raise SettingsError(f"top must be at least 1; got {top}.")
         photos = gather(photos)
-        results = self.run(photos, ["probabilities", "doubtful"])
+        results = self.run(photos, ["probabilities", "doubtful", "unknown"])
         for photo, result in zip(photos, results, strict=True):
             path = pixels.path_of(photo)
             if isinstance(result, PhotoError):
@@ -147,7 +155,8 @@ class Classifier:
                 best = np.argsort(-result["probabilities"], kind="stable")[:top]
                 labels = [self.classes[index] for index in best]
                 probabilities = result["probabilities"][best].tolist()
-                yield Prediction(path, labels, probabilities, bool(result["doubtful"]))
+                reason = reason_for(result["doubtful"], result["unknown"])
+                yield Prediction(path, labels, probabilities, bool(reason), reason=reason)
 
     def embed(
         self, photos: Photos, on_error: Callable[[Photo, PhotoError], None] | None = None
@@ -214,15 +223,42 @@ class Classifier:
                 advance(len(answers))
                 yield from answers
 
+    def recall(self, photos: Sequence[Example], names: Iterable[str]) -> Recalled:
+        """Look at surveyed photos, and for each of them in the model's memory.
+
+        Args:
+            photos: As `keras_cooc.data.survey` gives them.
+            names: Those of the outputs that are wanted.
+
+        Returns:
+            The `outputs`, with a row for each photo, and which photos are `copies` of learned ones.
+
+        Example:
+            >>> photos = keras_cooc.data.survey(keras_cooc.data.load("birds")).listing
+            >>> model.recall(photos.split("test")[:2], ["scores"]).copies.tolist()
+            [-1, -1]
+        """
+        names, size = list(names), self.memory.fingerprints.vectors.shape[1]
+        columns: Arrays = {}
+        vectors = np.zeros((len(photos), size), np.float16)
+        for row, result in enumerate(self.run(photos, [*names, "pooled"] if size else names)):
+            if isinstance(result, PhotoError):  # it has changed since the survey read it
+                raise result
+            for name in names:
+                if not row:
+                    columns[name] = np.empty((len(photos), *result[name].shape), np.float32)
+                columns[name][row] = result[name]
+            if size:
+                vectors[row] = twins.shortened(result["pooled"][None])[0]
+        return Recalled(columns, vectors, self.memory.recognise(photos, vectors))
+
     def _engine(self, photos: int) -> Engine:
-        # Small jobs add up until a graph pays, but stay in full precision.
-        self._answered += photos
-        photos = max(photos, min(self._answered, MANY_PHOTOS - 1))
-        kind = (photos <= BATCH, photos >= MANY_PHOTOS)
+        self._answered += photos  # small jobs add up until a graph pays
+        kind = Engine.kind(self._answered)
         if kind in self._engines:
             self._engines[kind].read_weights()  # the user may have trained `model` meanwhile
         else:
-            self._engines[kind] = Engine(self.backbone, photos)
+            self._engines[kind] = Engine(self.backbone, self._answered)
         return self._engines[kind]
 
     def _outputs(self, names: tuple[str, ...], eager: bool) -> Any:
@@ -252,7 +288,7 @@ class Classifier:
             'copy'
         """
         folder = model_folder.require_vacant(path)
-        model_folder.write(folder, self.model, self.readout, self.record, self.learned)
+        model_folder.write(folder, self.model, self.readout, self.record, self.memory)
         self.folder = folder
         return folder
 
@@ -272,7 +308,6 @@ class Classifier:
             128
         """
         folder = Path(path).expanduser()
-        model, readout, record, learned = model_folder.read(folder)
-        classifier = cls(model.get_layer("backbone"), readout, record, learned)
-        classifier._model, classifier.folder = model, folder
+        classifier = cls(*model_folder.read(folder))
+        classifier.folder = folder
         return classifier

@@ -3,7 +3,8 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterable
+import zlib
+from collections import Counter
 from pathlib import Path
 
 import keras
@@ -12,6 +13,7 @@ import safetensors.numpy
 
 from keras_cooc.errors import ModelError
 from keras_cooc.heads.readout import Readout
+from keras_cooc.model.memory import Memory
 from keras_cooc.model.record import FORMAT_VERSION, READERS, Record
 from keras_cooc.system.process import random_state_kept
 from keras_cooc.system.storage import occupied, require_writable, staged, writing
@@ -19,28 +21,28 @@ from keras_cooc.system.storage import occupied, require_writable, staged, writin
 MODEL_FILE = "model.keras"
 RECORD_FILE = "record.json"
 STATISTICS_FILE = "statistics.safetensors"
+_CHECKED = (MODEL_FILE, STATISTICS_FILE)
 
 
 def write(
-    folder: Path, model: keras.Model, readout: Readout, record: Record, learned: Iterable[str]
+    folder: Path, model: keras.Model, readout: Readout, record: Record, memory: Memory
 ) -> None:
     """Write a classifier's parts, whole or not at all."""
-    saved = {
-        "format_version": FORMAT_VERSION,
-        "classes": readout.classes,
-        **record.to_json(),
-    }
-    arrays = {name: np.array(x, order="C") for name, x in readout.statistics.items()}
-    arrays["learned"] = np.frombuffer(" ".join(sorted(learned)).encode(), np.uint8)
+    arrays = {**readout.statistics, **memory.to_arrays()}
+    statistics = safetensors.numpy.save(
+        {name: np.array(x, order="C") for name, x in arrays.items()}
+    )
+    saved = {"format_version": FORMAT_VERSION, "classes": readout.classes, **record.to_json()}
     with writing(folder, ModelError), staged(folder) as draft:
         draft.mkdir()
         model.save(draft / MODEL_FILE)
+        (draft / STATISTICS_FILE).write_bytes(statistics)
+        saved["checksums"] = {name: _checksum(draft / name) for name in _CHECKED}
         (draft / RECORD_FILE).write_text(json.dumps(saved, indent=1) + "\n")
-        (draft / STATISTICS_FILE).write_bytes(safetensors.numpy.save(arrays))
 
 
-def read(folder: Path) -> tuple[keras.Model, Readout, Record, list[str]]:
-    """Return what `write` was given. No code from the folder is run."""
+def read(folder: Path) -> tuple[keras.Model, Readout, Record, Memory]:
+    """Return the backbone, and the other parts that `write` got. No saved code is run."""
     if not (folder / RECORD_FILE).is_file():
         why = f"it has no {RECORD_FILE}" if folder.is_dir() else "there is no such folder"
         raise ModelError(f"{folder} is not a model made by `keras-cooc fit`: {why}.")
@@ -52,27 +54,66 @@ def read(folder: Path) -> tuple[keras.Model, Readout, Record, list[str]]:
                 f"{folder} has format version {version}, and this keras-cooc reads up to "
                 f"{FORMAT_VERSION}. Upgrade keras-cooc."
             )
-        classes = saved.pop("classes")
+        classes, checksums = saved.pop("classes"), saved.pop("checksums", {})
+        _check_classes(classes)
         record = READERS[version](saved)
+
+        for name in _CHECKED:
+            file = folder / name
+            if name in checksums and _checksum(file) != checksums[name]:
+                raise ValueError(f"it is not the one that was saved with this {RECORD_FILE}")
+
+        file = folder / MODEL_FILE
+        if not checksums:
+            _check_archive(file)
+        with random_state_kept():
+            model = keras.saving.load_model(file.resolve(), compile=False, safe_mode=True)
+        parts = [
+            x for x in model.get_layer("head").layers if not isinstance(x, keras.layers.InputLayer)
+        ]
+        encoder, scorer, decision, *familiarity = parts
+        if model.output["scores"].shape[1] != len(classes):
+            raise ValueError(f"it does not have the {len(classes)} classes of {RECORD_FILE}")
 
         file = folder / STATISTICS_FILE
         statistics = safetensors.numpy.load_file(file)
-        learned = statistics.pop("learned").tobytes().decode().split()
-
-        file = folder / MODEL_FILE
-        _check_archive(file)
-        with random_state_kept():
-            model = keras.saving.load_model(file.resolve(), compile=False, safe_mode=True)
-        parts = model.get_layer("head").layers[-3:]
-        if model.output["scores"].shape[1] != len(classes):
-            raise ValueError(f"it does not have the {len(classes)} classes of {RECORD_FILE}")
+        memory = Memory.pop_from(statistics, len(classes))
+        readout = Readout(classes, encoder, scorer, decision, statistics, *familiarity)
+        if not checksums:
+            _check_statistics(readout)
     except (ModelError, MemoryError):
         raise
     except Exception as error:  # each reader meets damage with errors of its own
         reason = str(error).strip().partition("\n")[0][:200]
         raise ModelError(f"{file} is missing or damaged: {reason}") from error
-    encoder, scorer, decision = parts
-    return model, Readout(classes, encoder, scorer, decision, statistics), record, learned
+    return model.get_layer("backbone"), readout, record, memory
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _check_classes(classes: object) -> None:
+    if not isinstance(classes, list) or not all(isinstance(name, str) for name in classes):
+        raise ValueError("its classes are not a list of names")
+    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        raise ValueError(f"it has two classes called {twice[0]!r}")
+
+
+def _check_statistics(readout: Readout) -> None:
+    """Format 1 has no checksums, but its statistics repeat some of the model's own numbers."""
+    statistics, weights = readout.statistics, {x.name: x for x in readout.scorer.weights}
+    if shared := statistics.keys() & weights.keys():
+        fits = all(np.array_equal(np.float32(statistics[x]), weights[x].numpy()) for x in shared)
+    else:  # beside a dense or SVM head
+        shape = len(readout.classes), readout.encoder.output["embedding"].shape[1]
+        fits = "sums" in statistics and statistics["sums"].shape == shape
+    if not fits:
+        raise ValueError(f"it does not belong to this {MODEL_FILE}")
 
 
 def _check_archive(file: Path) -> None:

@@ -36,7 +36,12 @@ class Record:
 
 
 def _read_format_1(saved: Json) -> Record:
-    options = {**saved["settings"], "combine": False, "second_backbone": None}
+    options = {
+        **saved["settings"],
+        "combine": False,
+        "second_backbone": None,
+        "target_accuracy": 0.0,
+    }
     return _read_format_2({**saved, "settings": options, "choices": []})
 
 

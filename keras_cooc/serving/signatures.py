@@ -32,7 +32,8 @@ def archive(classifier: Classifier, top: int) -> keras.export.ExportArchive:
     def look(squares: tf.Tensor) -> Tensors:
         with precision(classifier.backbone, "float32"):
             outputs = model(squares)
-        return {name: outputs[name] for name in ("probabilities", "doubtful", "embedding")}
+        names = ("probabilities", "doubtful", "unknown", "embedding")
+        return {name: outputs[name] for name in names}
 
     @tf.function(input_signature=[FILES], autograph=False)
     def read(files: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -42,7 +43,9 @@ def archive(classifier: Classifier, top: int) -> keras.export.ExportArchive:
         outputs = look(squares)
         best, classes = tf.math.top_k(outputs["probabilities"], min(top, len(classifier.classes)))
         labels = tf.gather(tf.constant(classifier.classes), classes)
-        return {"labels": labels, "probabilities": best, "doubtful": outputs["doubtful"] > 0}
+        doubtful = outputs["doubtful"] > 0
+        reason = tf.where(outputs["unknown"] > 0, "unknown", tf.where(doubtful, "ambiguous", ""))
+        return {"labels": labels, "probabilities": best, "doubtful": doubtful, "reason": reason}
 
     def predict_files(files: tf.Tensor) -> Tensors:
         squares, errors = read(files)
@@ -51,6 +54,7 @@ def archive(classifier: Classifier, top: int) -> keras.export.ExportArchive:
             "labels": tf.where(failed[:, None], "", answers["labels"]),
             "probabilities": tf.where(failed[:, None], 0.0, answers["probabilities"]),
             "doubtful": failed | answers["doubtful"],
+            "reason": tf.where(failed, "", answers["reason"]),
             "error": errors,
         }
 

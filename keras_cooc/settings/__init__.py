@@ -4,7 +4,7 @@ This package imports only the standard library: the command reads it without loa
 """
 
 from keras_cooc.settings.backbones import BACKBONES, network
-from keras_cooc.settings.methods import METHODS, used_options
+from keras_cooc.settings.methods import METHODS, is_closed_form, used_options
 from keras_cooc.settings.options import (
     GROUPS,
     OPTIONS,
@@ -33,6 +33,7 @@ __all__ = [
     "Training",
     "View",
     "flatten",
+    "is_closed_form",
     "network",
     "resolve",
     "unflatten",

@@ -9,7 +9,7 @@ def _names(group: type) -> set[str]:
     return {each.name for each in fields(group)}
 
 
-_COMMON = {"method", "seed", "augment", *_names(View) - {"second_backbone"}}
+_COMMON = {"method", "seed", "target_accuracy", "augment", *_names(View) - {"second_backbone"}}
 _STAGES = ("epochs", "tune_epochs")
 
 # Each method's options. One that lists others has an effect only while one of those is on.
@@ -34,3 +34,8 @@ def used_options(settings: Settings) -> set[str]:
         for name, switches in METHODS[settings.method].items()
         if not switches or any(values[switch] for switch in switches)
     }
+
+
+def is_closed_form(settings: Settings) -> bool:
+    """Whether no gradient step learns from the labels, so that a fit can be cross-validated."""
+    return not (settings.training.epochs or settings.training.tune_epochs or settings.patches.ldcnn)

@@ -132,6 +132,12 @@ class Settings:
         choices=("cooc", "gmm", "isv", "linear"),
     )
     seed: int = option(0, "Seed of every split and initialisation.", least=0, most=2**31 - 1)
+    target_accuracy: float = option(
+        0.95,
+        'How often the answers without "not sure" are to be right. Higher flags more photos.',
+        least=0,
+        most=0.999,
+    )
     view: View = View()
     blocks: Blocks = Blocks()
     patches: Patches = Patches()

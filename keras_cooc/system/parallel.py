@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -38,3 +40,25 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 0) 
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Budget:
+    """An amount that threads share. One that needs more than all of it goes alone."""
+
+    def __init__(self, total: int) -> None:
+        self._total = self._left = total
+        self._changed, self._queue = threading.Condition(), threading.Lock()
+
+    @contextmanager
+    def share(self, amount: int) -> Iterator[None]:
+        """Wait until `amount` is free, and hold it for a while."""
+        amount = min(amount, self._total)
+        with self._queue, self._changed:  # so that small shares cannot keep a large one waiting
+            self._changed.wait_for(lambda: self._left >= amount)
+            self._left -= amount
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._left += amount
+                self._changed.notify()

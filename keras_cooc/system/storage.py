@@ -1,6 +1,9 @@
 """Where files go and what they are called, and how one comes to exist whole or not at all."""
 
+import atexit
+import functools
 import itertools
+import logging
 import os
 import re
 import tempfile
@@ -13,12 +16,35 @@ import platformdirs
 
 from keras_cooc.errors import CoocError
 
+logger = logging.getLogger(__name__)
+
 
 def cache_folder() -> Path:
     """Return our folder in the user's cache, which follows `XDG_CACHE_HOME`."""
     if chosen := os.environ.get("XDG_CACHE_HOME"):  # which platformdirs ignores on Windows
         return Path(chosen, "keras-cooc")
     return platformdirs.user_cache_path("keras-cooc", appauthor=False)
+
+
+def writable_cache(*parts: str) -> Path:
+    """Create a folder in the cache, and mark it as used; failing that, one for this process."""
+    try:
+        folder = cache_folder().joinpath(*parts)
+        folder.mkdir(parents=True, exist_ok=True)
+        with drafts(folder):
+            return folder
+    except OSError:
+        folder = Path(_stand_in().name, *parts)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+@functools.cache
+def _stand_in() -> tempfile.TemporaryDirectory:
+    logger.warning("Cannot write to the cache %s, so nothing is kept for later.", cache_folder())
+    folder = tempfile.TemporaryDirectory(prefix="keras-cooc-")
+    atexit.register(folder.cleanup)
+    return folder
 
 
 def folder_size(folder: Path) -> int:

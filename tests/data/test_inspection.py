@@ -122,3 +122,11 @@ def test_real_photos_are_distinct_but_their_bursts_are_found(shared, save):
     assert len(caught) >= 0.95 * len(frames)
     assert len(sets) - len(caught) <= 5  # CUB does hold a few pictures twice.
     assert max(map(len, sets)) <= 3
+
+
+def test_several_fixed_cameras_do_not_make_groups_either(tmp_path, save, scene):
+    for i in range(60):
+        view = scene(i % 3)
+        view.paste(scene(i + 3, (24, 24)), (10 + 2 * i, 50))
+        save(view, f"{i % 2}/{i}.jpg")
+    assert names(survey(load(tmp_path))) == []

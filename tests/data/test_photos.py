@@ -125,3 +125,21 @@ def test_arrays_become_rgb_bytes(shape, dtype):
 def test_doubtful_arrays_are_refused(pixels, complaint):
     with pytest.raises(PhotoError, match=complaint):
         read_photo(pixels)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
+def test_a_large_photo_is_shrunk_to_the_same_picture(tmp_path, scene, mode):
+    scene(0, (2400, 1800)).convert(mode).save(tmp_path / "large.tif")
+    small, whole = read_photo(tmp_path / "large.tif", 30), read_photo(tmp_path / "large.tif")
+    assert (small.shape, whole.shape) == ((120, 160, 3), (1800, 2400, 3))
+    assert np.abs(small - np.asarray(Image.fromarray(whole).reduce(15), int)).mean() < 1
+
+
+def test_a_photo_that_memory_cannot_hold_is_named(tmp_path, scene, monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    scene(0).save(tmp_path / "vast.png")
+    monkeypatch.setattr(Image.core, "new", refuse)
+    with pytest.raises(PhotoError, match=r"vast\.png: there is not enough memory"):
+        read_photo(tmp_path / "vast.png")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from keras_cooc.data import Example, folds, hold_out
+from keras_cooc.data.splits import stable_folds
 from keras_cooc.errors import SettingsError
 
 
@@ -65,3 +66,17 @@ def test_impossible_settings():
         hold_out(examples({"a": 4}), 1.0)
     with pytest.raises(SettingsError, match="at least 2"):
         folds(examples({"a": 4}), 1)
+
+
+def test_a_photo_keeps_its_fold_when_others_come_and_go():
+    given = examples({"a": 300, "b": 200}, group_size=2)
+    numbers = stable_folds(given, 5)
+    rows = np.random.default_rng(0).permutation(500)[:200]
+    assert (stable_folds([given[row] for row in rows], 5) == numbers[rows]).all()
+    assert (numbers[::2] == numbers[1::2]).all() and np.bincount(numbers).min() > 60
+    assert (stable_folds(given, 5, seed=1) != numbers).any()
+
+
+def test_no_class_of_two_groups_lies_in_one_stable_fold():
+    numbers = stable_folds(examples({f"class {n} ": 2 for n in range(50)}), 5)
+    assert (numbers[::2] != numbers[1::2]).all()

@@ -55,7 +55,7 @@ def test_both_stages_steps_have_gpu_kernels_and_compile_under_xla(
             raise Enough
         return plain[0]
 
-    monkeypatch.setattr(stages, "policy_for", lambda photos: "mixed_bfloat16")
+    monkeypatch.setattr(stages, "fast_policy", lambda: "mixed_bfloat16")
     monkeypatch.setattr(stages.Trainer, "_epoch", examine)
     with pytest.raises(Enough):
         keras_cooc.fit(tiny_photos, **STAGES, **NETWORKS[network])

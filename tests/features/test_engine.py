@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -10,13 +12,13 @@ from keras_cooc.features import engine
 def test_the_fast_path_is_near_float32_and_leaves_the_model_alone(
     fixture, request, tiny_photos, monkeypatch
 ):
-    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
     model = keras_cooc.load(request.getfixturevalue(fixture))
     squares = np.stack([pixels.load(photo, model.side) for photo in pixels.gather(tiny_photos)[:3]])
-    exact = engine.Engine(model.backbone, 1)(squares)
-    fast = engine.Engine(model.backbone, engine.MANY_PHOTOS)(squares)
-    assert fast["map_0"].dtype == np.float32 and (fast["map_0"] != exact["map_0"]).any()
-    np.testing.assert_array_equal(model.backbone(squares)["map_0"], exact["map_0"])
+    exact = {name: x.numpy() for name, x in model.backbone(squares).items()}
+    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
+    fast = engine.Engine(model.backbone, 1)(squares)
+    assert fast["pooled"].dtype == np.float32 and (fast["pooled"] != exact["pooled"]).any()
+    np.testing.assert_array_equal(model.backbone(squares)["pooled"], exact["pooled"])
 
     # The window moves a little, so the maps cannot be compared cell by cell.
     readout = model.readout.model()
@@ -57,11 +59,22 @@ def test_predictions_follow_a_change_of_the_weights(tiny_model, tiny_photos):
     np.testing.assert_allclose(after[:1], model.embed(photos[0]), atol=1e-4)
 
 
-def test_photos_one_by_one_come_to_share_a_graph_in_float32(tiny_model, tiny_photos, monkeypatch):
-    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
-    model, photo = keras_cooc.load(tiny_model), pixels.gather(tiny_photos)[0]
-    first = model.embed(photo)
-    for count in (engine.BATCH, engine.MANY_PHOTOS, 3, 1):
-        last = model.embed([photo] * count)
-    np.testing.assert_allclose(last, first, atol=1e-4)
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_a_photo_gets_one_answer_in_any_job(policy, tiny_model, tiny_photos, monkeypatch):
+    monkeypatch.setattr(engine, "fast_policy", lambda: policy)
+    monkeypatch.setattr(engine, "MANY_PHOTOS", 12)
+    model, photos = keras_cooc.load(tiny_model), pixels.gather(tiny_photos)
+    alone = model.embed(photos[0])[0]
+    for count in (engine.BATCH, engine.MANY_PHOTOS + 2, 3, 1):
+        np.testing.assert_allclose(model.embed(photos[:count][::-1])[-1], alone, atol=1e-5)
     assert model._engine(1)._function.experimental_get_tracing_count() == 1
+
+
+def test_another_thread_does_not_see_the_lower_precision(tiny_model, tiny_photos):
+    backbone = keras_cooc.load(tiny_model).backbone
+    square = pixels.load(pixels.gather(tiny_photos)[0], backbone.input.shape[1])[None]
+    before = backbone(square)["pooled"]
+    with engine.precision(backbone, "mixed_bfloat16"), ThreadPoolExecutor(1) as pool:
+        ours, theirs = backbone(square), pool.submit(backbone, square).result()
+    np.testing.assert_array_equal(theirs["pooled"], before)
+    assert np.any(np.float32(ours["pooled"]) != before)

@@ -5,7 +5,9 @@ import keras
 import numpy as np
 import pytest
 
+import keras_cooc
 from keras_cooc import data, pixels
+from keras_cooc.features import engine
 from keras_cooc.features.extraction import Features, Sample
 from keras_cooc.features.store import BUDGET_VARIABLE
 from keras_cooc.system.storage import cache_folder, folder_size
@@ -15,6 +17,7 @@ PHOTO_BYTES = 2 * 8 * 8 * 4
 
 @pytest.fixture(autouse=True)
 def _empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(engine, "fast_policy", lambda: "float32")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
@@ -59,7 +62,7 @@ def test_only_new_photos_go_through_the_backbone(samples, loaded):
 @pytest.mark.parametrize("change", [{"backbone": network(1)}, {"details": "other"}])
 def test_other_weights_or_details_are_not_served_stale_features(samples, loaded, change):
     Features(network(), samples[:3], "net")
-    Features(**{"backbone": network(), "shots": samples[:3], "name": "net", **change})
+    Features(**{"backbone": network(), "samples": samples[:3], "name": "net", **change})
     assert len(loaded) == 6
 
 
@@ -101,3 +104,26 @@ def test_two_runs_can_fill_one_cache_at_once(samples):
     for features in runs:
         assert_right(features, models[0])
     assert len(list(runs[0].cache.folder.iterdir())) == len(samples)
+
+
+def test_zeroed_files_are_computed_again_and_mended(samples, loaded):
+    for file in Features(network(), samples[:4], "net").cache.folder.iterdir():
+        file.write_bytes(file.read_bytes()[:-100] + bytes(100))
+    features = Features(network(), samples[:4], "net")
+    everything(features), everything(features)
+    assert len(loaded) == 8
+    assert_right(features, network())
+
+
+def test_features_of_another_precision_are_not_used(samples, loaded, monkeypatch):
+    for policy in ("float32", "mixed_bfloat16"):
+        monkeypatch.setattr(engine, "fast_policy", lambda policy=policy: policy)
+        Features(network(), samples[:3], "net")
+    assert len(loaded) == 6
+
+
+def test_a_fit_needs_no_cache(tiny_photos, tiny_options, tiny_model, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()  # root could write to a read-only folder
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    figures = keras_cooc.fit(tiny_photos, **tiny_options).record.figures
+    assert figures["top1"] == keras_cooc.load(tiny_model).record.figures["top1"]

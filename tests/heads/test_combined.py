@@ -39,7 +39,7 @@ def chosen(rows, labels, kinds=None, held_out=None):
 def readout_of(selection):
     scorer = combined.scorer(selection.descriptors, selection.shared)
     classes = [str(label) for label in range(len(selection.shared["biases"]))]
-    decision = calibration.calibrate(np.zeros((0, len(classes))), None, np.eye(len(classes)))
+    decision = calibration.calibrate(np.zeros((0, len(classes))), None, np.eye(len(classes)), 0.95)
     statistics = combined.statistics(selection.descriptors, selection.shared)
     return Readout(classes, None, scorer, decision, statistics)
 

@@ -5,6 +5,7 @@ from sklearn.svm import LinearSVC
 
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.heads import cosine, hyperplanes, wccn
+from keras_cooc.settings import Settings, resolve
 
 
 def blobs(count, size, classes, seed=0):
@@ -20,7 +21,9 @@ def blobs(count, size, classes, seed=0):
 
 def fit_cosine(rows, labels, held_out=()):
     classes = [str(label) for label in range(labels.max() + 1)]
-    return cosine.fit(None, Embeddings(np.array_split(rows, 3)), classes, labels, held_out, 0)
+    return cosine.fit(
+        None, Embeddings(np.array_split(rows, 3)), classes, labels, held_out, Settings()
+    )[0]
 
 
 def scores_of(scorer, rows):
@@ -75,7 +78,7 @@ def test_classes_enrolled_from_few_photos_score_their_own_as_highly_as_the_old_d
     folds = [(np.arange(150, len(known)), np.arange(150))]
     names = np.array([f"{label:02}" for label in labels])
     table = Embeddings([rows[known]])
-    old = cosine.fit(None, table, sorted(set(names[known])), labels[known], folds, 0)
+    old, _ = cosine.fit(None, table, sorted(set(names[known])), labels[known], folds, Settings())
 
     first, second = np.arange(30, 40), np.arange(70, 80)
     one = cosine.enroll(old, rows[first], names[first].tolist())
@@ -94,7 +97,7 @@ def test_classes_enrolled_from_few_photos_score_their_own_as_highly_as_the_old_d
 )
 def test_hyperplanes_are_scikit_learns_on_the_full_vectors(kind, reference, count, size, classes):
     rows, labels = blobs(count + 20, size, classes)
-    scorer, _ = hyperplanes.fit(kind, Embeddings([rows[:count]]), labels[:count], [], 0)
+    scorer, *_ = hyperplanes.fit(Embeddings([rows[:count]]), labels[:count], [], resolve(head=kind))
     standard = (rows - rows[:count].mean(0)) / np.sqrt(rows[:count].var(0).sum())
     expected = reference.fit(standard[:count], labels[:count]).decision_function(standard[count:])
     actual = scores_of(scorer, rows[count:])

@@ -3,6 +3,8 @@ import shutil
 import subprocess
 import sys
 import zipfile
+import zlib
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -112,6 +114,9 @@ def test_a_model_that_holds_code_is_refused(copy):
     square = keras.Input((1,))
     keras.Model(square, keras.layers.Lambda(lambda x: x)(square)).save(copy / MODEL_FILE)
     assert zipfile.is_zipfile(copy / MODEL_FILE)
+    record = json.loads((copy / RECORD_FILE).read_text())
+    record["checksums"][MODEL_FILE] = zlib.crc32((copy / MODEL_FILE).read_bytes())
+    (copy / RECORD_FILE).write_text(json.dumps(record))
     with pytest.raises(ModelError, match="Lambda"):
         keras_cooc.load(copy)
 
@@ -129,3 +134,23 @@ def test_a_tilde_is_the_home_folder(tiny_model, tmp_path, monkeypatch):
     keras_cooc.load(tiny_model).save("~/birds")
     assert keras_cooc.load("~/birds").folder == tmp_path / "home" / "birds"
     assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_two_equal_class_names_and_another_models_statistics_are_refused(version, tmp_path):
+    formats = Path(__file__).parents[1] / "formats/1"
+    folder, other = (tmp_path / name for name in ("default", "resnet"))
+    for each in (folder, other):
+        if version == 1:
+            shutil.copytree(formats / each.name, each)
+        else:
+            keras_cooc.load(formats / each.name).save(each)
+    shutil.copy(folder / "statistics.safetensors", other)
+    with pytest.raises(
+        ModelError, match=r"statistics\.safetensors is .* damaged: it (is|does) not"
+    ):
+        keras_cooc.load(other)
+    record = folder / "record.json"
+    record.write_text(record.read_text().replace('"knot"', '"dunlin"'))
+    with pytest.raises(ModelError, match=r"record\.json .* two classes called 'dunlin'"):
+        keras_cooc.load(folder)

@@ -9,8 +9,11 @@ from keras_cooc.heads.readout import Readout, named_inputs
 from keras_cooc.layers import CoOccurrenceBlock, Decision
 from keras_cooc.layers.windows import Zoom
 from keras_cooc.model.classifier import Classifier
+from keras_cooc.model.memory import Memory
 from keras_cooc.model.record import Record
 from keras_cooc.settings import resolve
+
+NOTHING = Memory.of([], [], np.zeros((0, 0)), np.zeros((0, 3)))
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +54,7 @@ def colour_model():
         readout = Readout(
             list(classes), encoder, scorer, Decision(9.0, [1.0] * len(classes), 0.1), {}
         )
-        return Classifier(backbone, readout, Record(resolve(), "colours"), [])
+        return Classifier(backbone, readout, Record(resolve(image_size=448), "colours"), NOTHING)
 
     return build
 
@@ -75,7 +78,7 @@ def blockless_model(colour_model):
     model, inputs = colour_model(), named_inputs({"map_0": (32, 32, 3)})
     embedding = keras.ops.tile(keras.ops.mean(inputs["map_0"], axis=(1, 2)), [1, 3])
     readout = replace(model.readout, encoder=keras.Model(inputs, {"embedding": embedding}))
-    return Classifier(model.backbone, readout, Record(resolve(method="linear"), "colours"), [])
+    return Classifier(model.backbone, readout, Record(resolve(method="linear"), "colours"), NOTHING)
 
 
 @pytest.fixture(scope="session")

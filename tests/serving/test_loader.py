@@ -82,7 +82,7 @@ def answers(exports, photos):
 
 
 def test_every_method_is_tried():
-    assert {case.split()[0] for case in CASES} == {"default", *METHODS}
+    assert {case.split()[0] for case in CASES} == {"default", "combined", *METHODS}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -91,6 +91,7 @@ def test_the_served_answer_is_predicts(exports, answers, case):
     served = answers[str(folder)]
     assert [bool(error) for error in served["error"]] == [False] * 4 + [True]
     assert served["doubtful"] == [each.doubtful for each in predictions]
+    assert served["reason"] == [each.reason or "" for each in predictions]
     assert served["labels"][:-1] == [each.labels for each in predictions[:-1]]
     expected = [each.probabilities for each in predictions[:-1]]
     np.testing.assert_allclose(served["probabilities"][:-1], expected, atol=2e-3)

@@ -38,6 +38,7 @@ def fit(job: Job) -> Result:
         chosen.held,
         calibration.scored(features.labels, held_out),
         scorer({"embedding": some}).numpy(),
+        settings.target_accuracy,
     )
     statistics = combined.statistics(chosen.descriptors, chosen.shared)
     encoder = candidates.encoder(list(chosen.descriptors))
@@ -48,7 +49,7 @@ def fit(job: Job) -> Result:
     if readout.blocks:
         blocks = replace(settings.blocks, max_offset=readout.blocks[0].max_offset)
         settings = replace(settings, blocks=blocks)
-    return Result(readout, settings, choices=chosen.choices)
+    return Result(readout, settings, job.in_order(chosen.held, held_out), choices=chosen.choices)
 
 
 def _describe(features: Features, model: keras.Model) -> dict[str, Embeddings]:
