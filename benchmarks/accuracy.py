@@ -42,8 +42,8 @@ def main():
     parser.add_argument("--keep", type=Path, help="a new folder to keep models and features in")
     arguments = parser.parse_args()
 
-    print("| Data | System | Top-1 | Mean per class | Calibration error | Seconds |")
-    print("|---|---|---|---|---|---|")
+    print("| Data | System | Top-1 | Mean per class | Calibration error | Seconds | Linear head |")
+    print("|---|---|---|---|---|---|---|")
     for data in arguments.data:
         for system in [system for system in arguments.only if system != "cv"]:
             if system == "fine-tuning" and not (data / "train").is_dir():
@@ -56,6 +56,7 @@ def main():
             if system in OURS:
                 cells[3] = f"{100 * figures['mean_per_class']:.1f}"
                 cells[4] = f"{figures['calibration_error']:.3f}"
+            cells.append(f"{100 * figures['linear_top1']:.1f}" if system in OURS else "")
             print("|", " | ".join(cells), "|", flush=True)
     if "cv" in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,6 @@
 """Compare the default with its ablations and with a linear probe, on training photos alone.
 
-    python benchmarks/cross_validation.py DATA... [--repeats N] [--draws N]
+    python benchmarks/cross_validation.py DATA... [--repeats N] [--draws N] [--one-vector]
 
 Every system sees the same splits: five folds; and draws of 2 or 5 photos a class, or of a long
 tail from 20 down to 1, which are scored on all other photos. In each split the default chooses
@@ -35,9 +35,13 @@ class CentreSquare(Sample):
         return np.asarray(image.resize((side, side), Image.BICUBIC, box=tuple(box)), np.float32)
 
 
-def probe_vectors(photos):
-    model = backbones.build(resolve(glance=0).view).model()
-    features = Features(model, [*map(CentreSquare, photos)], "probe")
+def probe_vectors(photos, whole):
+    """A photo that is a square of 224 pixels already is seen as the default sees it."""
+    if all(Image.open(photo.path).size == (224, 224) for photo in photos):
+        features = whole.take(photos)
+    else:
+        model = backbones.build(resolve(glance=0).view).model()
+        features = Features(model, [*map(CentreSquare, photos)], "probe")
     return normalize(features.read(range(len(photos)), ["pooled"])["pooled"])
 
 
@@ -54,10 +58,10 @@ def splits(photos, repeats, draws):
             yield name, np.isin(range(len(photos)), draw(photos, each, random))
 
 
-def compare(photos, repeats, draws):
+def compare(photos, repeats, draws, one_vector):
     """Return each protocol's and system's accuracy and mean per class, for each split."""
-    labels, vectors = labels_of(photos), probe_vectors(photos)
     close, whole = Bench(resolve(), photos), Bench(resolve(glance=0), photos)
+    labels, vectors = labels_of(photos), probe_vectors(photos, whole)
     results = defaultdict(lambda: defaultdict(list))
     for protocol, mask in splits(photos, repeats, draws):
         train, held = halves(photos, mask)
@@ -66,8 +70,9 @@ def compare(photos, repeats, draws):
         systems = {
             "default": (chosen, resolve()),
             "no co-occurrence": (chosen, resolve(method="linear")),
-            "--no-combine": (close, resolve(combine=False)),
         }
+        if one_vector:
+            systems["--no-combine"] = close, resolve(combine=False)
         answers = {
             name: bench.answers(bench.fit(settings, train)[0], held)
             for name, (bench, settings) in systems.items()
@@ -86,11 +91,13 @@ def main():
     parser.add_argument("data", nargs="+")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--draws", type=int, default=4)
+    parser.add_argument("--one-vector", action="store_true", help="compare --no-combine too")
     arguments = parser.parse_args()
     print("Top-1 / mean per class, and the paired difference in top-1 from the default\n")
     for source in arguments.data:
         photos = partition.for_fit(data.load(source))
-        for protocol, systems in compare(photos.train, arguments.repeats, arguments.draws).items():
+        results = compare(photos.train, arguments.repeats, arguments.draws, arguments.one_vector)
+        for protocol, systems in results.items():
             cells, default = [photos.name, protocol], np.array(systems["default"])
             for name, rows in systems.items():
                 cells.append("{} {:.1f} / {:.1f}".format(name, *100 * np.mean(rows, axis=0)))

@@ -37,6 +37,7 @@ def main():
             os.environ["XDG_CACHE_HOME"] = cache
             start = time.perf_counter()
             bench = Bench(settings, photos)
+            bench.take(photos)
             pace = 1000 * (time.perf_counter() - start) / len(photos)
             scores.append(bench.cross_validate(settings, photos, repeats=3))
         print(f"{policy:16} {pace:5.0f} ms a photo  top-1 {np.mean(scores[-1]):.2%}", flush=True)

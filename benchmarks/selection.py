@@ -3,7 +3,8 @@
     python benchmarks/selection.py DATA...
 
 The photos of all DATA are pooled, 5,994 are drawn, and the largest classes are halved until there
-are 200. The backbone sees whole photos, which is its quickest way, from an empty cache.
+are 200. The backbone sees whole photos, which is its quickest way. It is timed on a twelfth of
+them, from an empty cache.
 """
 
 import argparse
@@ -13,13 +14,13 @@ import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from bench import Bench
+from bench import Bench, fit
 from processes import peak_gigabytes
 
-from keras_cooc import Classifier, data
-from keras_cooc.model.record import Record
+from keras_cooc import data
 from keras_cooc.settings import resolve
 from keras_cooc.system.storage import folder_size
 
@@ -42,24 +43,27 @@ def main():
     parser.add_argument("data", nargs="+")
     photos, settings = pooled(parser.parse_args().data), resolve(glance=0)
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_CACHE_HOME"] = scratch
-        bench, start = Bench(settings, photos), time.perf_counter()
-        bench.take(photos)
-        backbone = time.perf_counter() - start
+        with mock.patch.dict(os.environ, XDG_CACHE_HOME=scratch):
+            timed = Bench(settings, photos)
+            timed.take(photos[:8])  # which traces the graph
+            start = time.perf_counter()
+            timed.take(photos[8 : 8 + len(photos) // 12])
+            backbone = 12 * (time.perf_counter() - start)
         print(f"The backbone: {backbone:.0f} s for {len(photos):,} photos", flush=True)
+        bench = Bench(settings, photos)
+        bench.take(photos)
         for times in (1, 2):
             start = time.perf_counter()
-            readout, kept = bench.fit(settings, photos * times)
+            readout, _ = bench.fit(settings, photos * times)
             seconds = time.perf_counter() - start
-            model = Classifier(bench.features.engine.backbone, readout, Record(kept), [])
-            size = folder_size(model.save(Path(scratch, f"model-{times}")))
-            share = seconds / times / backbone
+            share, parts = seconds / times / backbone, ", ".join(readout.terms)
             print(
-                f"{times * len(photos):,} photos: {seconds:.0f} s, {share:.2f} "
-                f"of the backbone's; peak {peak_gigabytes():.1f} GB; {size / 1e6:.0f} MB saved, "
-                f"with {', '.join(readout.terms)}",
+                f"{times * len(photos):,} photos: {seconds:.0f} s, {share:.2f} of the backbone's; "
+                f"peak {peak_gigabytes():.1f} GB, with {parts}",
                 flush=True,
             )
+        size = folder_size(fit(settings, photos).model.save(Path(scratch, "model")))
+        print(f"The saved model of {len(photos):,} photos: {size / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -61,8 +61,6 @@ def compare(title, model, served, paths):
 
 def agreement(model, served, photos, as_saved, scratch):
     compare("Test photos", model, served, photos)
-    # A small job keeps `predict` in float32, which shows how much of the gap is precision.
-    compare("Every 25th of them", model, served, photos[::25])
     formats = ("JPEG", "PNG", "GIF", "BMP")
     files = [path for path in sorted(as_saved.iterdir()) if Image.open(path).format in formats]
     compare("One photo, saved many ways", model, served, files)

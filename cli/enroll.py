@@ -1,6 +1,7 @@
 """`keras-cooc enroll`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,7 +13,7 @@ from .text import command, count, visible
 @click.command()
 @parameters.model
 @parameters.data
-@parameters.data_dir
+@parameters.reading
 @click.option(
     "--out",
     metavar="MODEL",
@@ -20,7 +21,7 @@ from .text import command, count, visible
     type=click.Path(path_type=Path),
     help="A new folder for the enlarged model.",
 )
-def enroll(model: Path, data: str, data_dir: Path | None, out: Path) -> None:
+def enroll(model: Path, data: str, out: Path, **reading: Any) -> None:
     """Teach MODEL new classes, without training again.
 
     DATA is a folder of class folders, or anything else that `fit` takes; one photo a class will
@@ -33,7 +34,7 @@ def enroll(model: Path, data: str, data_dir: Path | None, out: Path) -> None:
 
         notice_leftovers(require_vacant(out).parent)
         before = keras_cooc.load(model)
-        after = keras_cooc.enroll(before, data, data_dir=data_dir)
+        after = keras_cooc.enroll(before, data, **reading)
         folder = after.save(out)
         photos = count(len(after.learned - before.learned), "new photo")
         classes = count(len(after.classes) - len(before.classes), "new class")

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,7 +19,7 @@ _RANKS = (2, 3, 5, 10, 20)
 @click.command()
 @parameters.model
 @parameters.data
-@parameters.data_dir
+@parameters.reading
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
 @click.option(
     "--report",
@@ -27,9 +27,7 @@ _RANKS = (2, 3, 5, 10, 20)
     type=parameters.OUTPUT_FILE,
     help="Also write a report, as one self-contained page.",
 )
-def evaluate(
-    model: Path, data: str, data_dir: Path | None, as_json: bool, report: Path | None
-) -> None:
+def evaluate(model: Path, data: str, as_json: bool, report: Path | None, **reading: Any) -> None:
     """Score MODEL on the labelled photos of DATA.
 
     DATA is anything that `fit` takes. Its test photos are scored, or else its validation photos,
@@ -39,7 +37,7 @@ def evaluate(
     with session() as terminal:
         import keras_cooc
 
-        result = keras_cooc.evaluate(model, data, data_dir=data_dir, report=report)
+        result = keras_cooc.evaluate(model, data, report=report, **reading)
         if as_json:
             terminal.echo(json.dumps(result.figures()))
         else:

@@ -17,7 +17,7 @@ MODELS = Path("saved_models")
 
 @click.command(cls=FitCommand)
 @parameters.data
-@parameters.data_dir
+@parameters.reading
 @click.option(
     "--out",
     metavar="MODEL",
@@ -30,14 +30,13 @@ MODELS = Path("saved_models")
     help="A set of options: best is slower and more accurate, and the others follow the papers. "
     "Any option that you give overrides it.",
 )
-def fit(
-    data: str, data_dir: Path | None, out: Path | None, preset: str | None, **options: Any
-) -> None:
+def fit(data: str, out: Path | None, preset: str | None, **options: Any) -> None:
     """Learn to tell the classes of DATA apart.
 
     DATA is a folder of class folders, a table of paths and labels, or one of cub, food100, fish,
     demo and tfds:NAME. If a run is stopped, the same command resumes it.
     """
+    reading = {name: options.pop(name) for name in ("data_dir", "label_column", "class_depth")}
     options = given(preset, options)
     with session("Stopped. The same command resumes from here.") as terminal:
         import keras_cooc
@@ -45,7 +44,7 @@ def fit(
 
         out = out or _default_folder(data)
         notice_leftovers(out.parent)
-        model = keras_cooc.fit(data, preset=preset, data_dir=data_dir, out=out, **options)
+        model = keras_cooc.fit(data, preset=preset, out=out, **reading, **options)
         if model.folder is None:
             logger.info("This worker is done. The chief writes the model.")
             return

@@ -62,6 +62,9 @@ class FitCommand(click.Command):
             each.name: each for each in self.get_params(ctx) if isinstance(each, click.Option)
         }
         sections = {"Options": [params.pop(name) for name in _COMMON]}
+        sections["Data that could be read in two ways"] = [
+            params.pop(name) for name in ("label_column", "class_depth")
+        ]
         for key, group in settings.GROUPS.items():
             names = [each.name for each in fields(group) if each.name in params]
             sections[_TITLES[key]] = [params.pop(name) for name in names]

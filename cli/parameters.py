@@ -1,5 +1,6 @@
 """The arguments and options that several commands take."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -19,12 +20,26 @@ paths = click.argument(
     # A photo that may not be read gets a row of its own, like any other unreadable one.
     type=click.Path(exists=True, readable=False, path_type=Path),
 )
-data_dir = click.option(
-    "--data-dir",
-    metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="An unpacked copy of a named data set, or where a table's paths start.",
-)
+_READING = [
+    click.option(
+        "--data-dir",
+        metavar="DIR",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="An unpacked copy of a named data set, or the folder of a table's photos.",
+    ),
+    click.option(
+        "--label-column",
+        metavar="NAME",
+        multiple=True,
+        help="The table's column of labels, if that is not clear. Give several to join them.",
+    ),
+    click.option(
+        "--class-depth",
+        metavar="N",
+        type=click.IntRange(min=1),
+        help="How many folders down the classes are, if the tree can be read in two ways.",
+    ),
+]
 top = click.option(
     "--top",
     metavar="K",
@@ -33,3 +48,10 @@ top = click.option(
     show_default=True,
     help="How many classes to name for each photo.",
 )
+
+
+def reading(command: Callable) -> Callable:
+    """Add the options that say how to read DATA."""
+    for option in reversed(_READING):
+        command = option(command)
+    return command

@@ -3,13 +3,14 @@
 import logging
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import keras
 
 from keras_cooc.data import partition
-from keras_cooc.data.partition import Data
+from keras_cooc.data.sources import Data, opened
 from keras_cooc.distribute.devices import Devices
 from keras_cooc.errors import ModelError, SettingsError
 from keras_cooc.evaluation import scoring
@@ -37,6 +38,8 @@ def fit(
     preset: str | None = None,
     *,
     data_dir: PathLike | None = None,
+    label_column: str | Sequence[str] = (),
+    class_depth: int | None = None,
     out: PathLike | None = None,
     weights: PathLike | None = None,
     image_size: int | None = None,
@@ -51,12 +54,15 @@ def fit(
 
     Args:
         data: A folder of class folders, a table of paths and labels, "cub", "food100", "fish",
-            "demo", "tfds:NAME", or a `keras_cooc.data.Listing`.
+            "demo" or "tfds:NAME". Or a pair (photos, labels), a DataFrame, a `tf.data.Dataset` of
+            pairs, or a `keras_cooc.data.Listing`.
         method: "cooc" (the default), "gmm", "isv" or "linear".
         backbone: A name in `settings.BACKBONES`; by default "dinov2-small". Or any Keras model
             from RGB in 0–255, or one of `keras.applications`; `taps` may then name its layers.
         preset: A name in `settings.PRESETS`, such as "best". Every other argument overrides it.
-        data_dir: An unpacked copy of a named data set.
+        data_dir: An unpacked copy of a named data set, or the folder of a table's photos.
+        label_column: The column of a table that holds the labels, or several to join.
+        class_depth: How many folders down the classes are, if the tree can be read in two ways.
         out: A new folder for the model, its report and predictions.csv. If something takes that
             name during the fit, the model goes beside it, as `out`-2; see `model.folder`.
         weights: Other weights for the backbone: a local file or folder, or "hf://OWNER/NAME".
@@ -100,14 +106,14 @@ def fit(
     def work(devices: Devices) -> Classifier:
         if out is not None and devices.is_chief:
             require_vacant(out)
-        listing = partition.listing_of(data, data_dir, settings.seed)
-        photos = partition.for_fit(listing, devices)
-        fitted = training.fit(photos, settings, devices, model)
-        if devices.is_chief:
-            if out is not None:
-                folder = _save_at_or_beside(fitted.model, Path(out).expanduser())
-                _leave_report(folder, fitted.model, fitted.evaluation)
-            shutil.rmtree(fitted.checkpoints, ignore_errors=True)
+        with opened(data, data_dir, settings.seed, label_column, class_depth) as listing:
+            photos = partition.for_fit(listing, devices)
+            fitted = training.fit(photos, settings, devices, model)
+            if devices.is_chief:
+                if out is not None:
+                    folder = _save_at_or_beside(fitted.model, Path(out).expanduser())
+                    _leave_report(folder, fitted.model, fitted.evaluation, photos)
+                shutil.rmtree(fitted.checkpoints, ignore_errors=True)
         return fitted.model
 
     return strategies.distribute(work)
@@ -135,6 +141,8 @@ def evaluate(
     data: Data,
     *,
     data_dir: PathLike | None = None,
+    label_column: str | Sequence[str] = (),
+    class_depth: int | None = None,
     report: PathLike | None = None,
 ) -> Evaluation:
     """Score a model on the test photos of `data`.
@@ -145,7 +153,9 @@ def evaluate(
     Args:
         model: A classifier, or its folder.
         data: Anything that `fit` takes.
-        data_dir: An unpacked copy of a named data set.
+        data_dir: An unpacked copy of a named data set, or the folder of a table's photos.
+        label_column: The column of a table that holds the labels, or several to join.
+        class_depth: How many folders down the classes are, if the tree can be read in two ways.
         report: An HTML file to write. It may replace an earlier report, but no other file.
 
     Returns:
@@ -159,13 +169,14 @@ def evaluate(
 
     file = None if report is None else page.require_replaceable(report)
     model = _classifier(model)
-    listing = partition.listing_of(data, data_dir, model.record.settings.seed)
-    photos = partition.for_evaluation(listing, model.classes)
-    held = scoring.fair(model.memory.held, model.record.settings)
-    evaluation = scoring.tested(model.readout, model.recall(photos.test, ["scores"]), photos, held)
-    photos.note(*evaluation.notes[len(photos.notes) :])
-    if file:
-        page.write(file, model, evaluation, photos.name, linear=None)
+    settings = model.record.settings
+    with opened(data, data_dir, settings.seed, label_column, class_depth, model.classes) as listing:
+        photos = partition.for_evaluation(listing, model.classes)
+        answers, held = model.recall(photos.test, ["scores"]), model.memory.held
+        evaluation = scoring.tested(model.readout, answers, photos, scoring.fair(held, settings))
+        photos.note(*evaluation.notes[len(photos.notes) :])
+        if file:
+            page.write(file, model, evaluation, photos.name, linear=None)
     return evaluation
 
 
@@ -204,7 +215,12 @@ def explain(
 
 @keras_defaults()
 def enroll(
-    model: Classifier | PathLike, data: Data, *, data_dir: PathLike | None = None
+    model: Classifier | PathLike,
+    data: Data,
+    *,
+    data_dir: PathLike | None = None,
+    label_column: str | Sequence[str] = (),
+    class_depth: int | None = None,
 ) -> Classifier:
     """Return a new model that also knows the classes of `data`, from one or a few photos each.
 
@@ -214,7 +230,9 @@ def enroll(
     Args:
         model: A classifier, or its folder. It stays as it is.
         data: Anything that `fit` takes. Of data with a split, the test photos are left out.
-        data_dir: An unpacked copy of a named data set.
+        data_dir: An unpacked copy of a named data set, or the folder of a table's photos.
+        label_column: The column of a table that holds the labels, or several to join.
+        class_depth: How many folders down the classes are, if the tree can be read in two ways.
 
     Returns:
         The larger classifier, not yet saved.
@@ -226,8 +244,9 @@ def enroll(
     from keras_cooc import enrolment
 
     model = _classifier(model)
-    listing = partition.listing_of(data, data_dir, model.record.settings.seed)
-    return enrolment.enroll(model, partition.for_enrolment(listing, model.classes))
+    seed = model.record.settings.seed
+    with opened(data, data_dir, seed, label_column, class_depth, model.classes) as listing:
+        return enrolment.enroll(model, partition.for_enrolment(listing, model.classes))
 
 
 def _save_at_or_beside(model: Classifier, out: Path) -> Path:
@@ -242,11 +261,15 @@ def _save_at_or_beside(model: Classifier, out: Path) -> Path:
             logger.warning("%s was taken during the fit, so the model goes beside it.", folder)
 
 
-def _leave_report(folder: Path, model: Classifier, evaluation: Evaluation | None) -> None:
+def _leave_report(
+    folder: Path, model: Classifier, evaluation: Evaluation | None, photos: partition.Partition
+) -> None:
     from keras_cooc.reports import page, predictions
 
     linear = model.record.figures.get("linear_top1")
     try:
+        if photos.lists:
+            photos.write_lists(folder)
         if evaluation:
             file = folder / predictions.PREDICTIONS_FILE
             predictions.write(file, evaluation, model.record.settings.seed)

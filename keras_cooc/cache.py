@@ -13,12 +13,12 @@ from pathlib import Path
 
 from keras_cooc.system.storage import cache_folder, folder_size
 
-KINDS = ("features", "checkpoints", "datasets")
+KINDS = ("features", "checkpoints", "datasets", "notes")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One backbone's features, one unfinished fit's checkpoints, or one data set.
+    """One backbone's features, one unfinished fit's checkpoints, one data set, or its notes.
 
     Attributes:
         kind: One of `KINDS`.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from keras_cooc.data import Example, folds, inspection, twins
-from keras_cooc.data.listing import name_some
+from keras_cooc.data.notes import Note
 from keras_cooc.data.partition import Partition
 from keras_cooc.data.splits import FOLDS
 from keras_cooc.distribute.devices import Arrays
@@ -23,7 +23,7 @@ from keras_cooc.system.text import count
 
 logger = logging.getLogger(__name__)
 
-_REFIT = "move the photos in the training data and fit again"
+_REFIT = "to relabel, mend the training data and fit again"
 
 
 def enroll(model: Classifier, photos: Partition) -> Classifier:
@@ -56,12 +56,10 @@ def enroll(model: Classifier, photos: Partition) -> Classifier:
             raise NotImplementedError("it has learned their mirror images too")
         readout, held = add(method, model.readout, outputs, examples, former)
     except NotImplementedError as error:
-        raise DataError(
-            f"This model cannot relabel {_named(examples, former)}: {error}. "
-            f"To correct it, {_REFIT}."
-        ) from None
+        heading = f"This model cannot relabel photos, as {error} ({_REFIT})"
+        raise DataError(Note.of(heading, _named(examples, former))) from None
     if former:
-        photos.note(f"Relabelled {count(len(former), 'photo')}: {_named(examples, former)}.")
+        photos.note(Note.of("Relabelled", _named(examples, former)))
 
     memory = _carried_over(memory, model.readout, readout)
     # Without earlier scores, the new photos' can speak for the model only if they are most of it.
@@ -195,15 +193,12 @@ def _without_contradictions(
         elif example.digest not in model.learned:
             rows.append(row)
     if refused:
-        text = (
-            f"Not enrolled, as the model has learned the same picture under another label: "
-            f"{_named(examples, refused)}. To relabel it, {_REFIT}."
-        )
+        heading = f"Not enrolled, as the same picture was learned under another label ({_REFIT})"
         if not rows:
-            raise DataError(text)
-        photos.note(text)
+            raise DataError(Note.of(heading, _named(examples, refused)))
+        photos.note(Note.of(heading, _named(examples, refused)))
     return np.array(rows, int)
 
 
-def _named(examples: list[Example], former: dict[int, str]) -> str:
-    return name_some([f"{examples[row].path} (learned as {name})" for row, name in former.items()])
+def _named(examples: list[Example], former: dict[int, str]) -> list[str]:
+    return [f"{examples[row].path} (learned as {name})" for row, name in former.items()]

@@ -3,8 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import keras
 import numpy as np
@@ -13,27 +12,37 @@ from PIL import Image
 
 from keras_cooc.data import Example, find_photos, read_photo
 
-Photo = str | os.PathLike | np.ndarray | Image.Image | Example
-Photos = Photo | Iterable[Photo]
+Photo = str | os.PathLike | bytes | np.ndarray | Image.Image | Example
+Photos = Photo | IO[bytes] | Iterable[Photo | IO[bytes]]
 
 
 def gather(photos: Photos) -> list[Photo]:
     """List one photo or many, with each folder's photos in its place."""
-    single = photos.ndim in (2, 3) if hasattr(photos, "ndim") else isinstance(photos, Photo)
+    single = isinstance(photos, Photo | bytearray | memoryview) or hasattr(photos, "read")
+    if hasattr(photos, "ndim") and not isinstance(photos, memoryview):
+        single = photos.ndim in (2, 3)
     given: Any = [photos] if single else photos
     found: list[Photo] = []
     for photo in given:
-        if isinstance(photo, str | os.PathLike) and Path(photo).is_dir():
+        if isinstance(photo, str | os.PathLike) and _is_folder(photo):
             found += find_photos([photo])
+        elif isinstance(photo, bytearray | memoryview):
+            found.append(bytes(photo))
+        elif hasattr(photo, "read"):  # at once, since the caller may close it or name it twice
+            found.append(photo.read())
         else:
             found.append(photo if isinstance(photo, Photo) else np.asarray(photo))
     return found
 
 
+def _is_folder(path: str | os.PathLike) -> bool:
+    return os.path.isdir(os.path.expanduser(path))  # noqa: PTH111, PTH112 (these never raise)
+
+
 def path_of(photo: Photo) -> str | None:
-    """Return a photo's file, or None for an array."""
-    in_memory = isinstance(photo, np.ndarray | Image.Image)
-    return None if in_memory else str(getattr(photo, "path", photo))
+    """Return a photo's file, or None for one in memory."""
+    path = photo.path if isinstance(photo, Example) else photo
+    return str(path) if isinstance(path, str | os.PathLike) else None
 
 
 def resize(photo: tf.Tensor, side: int) -> tf.Tensor:

@@ -44,7 +44,7 @@ def _build_one(view: View) -> Backbone:
     failures: list[str] = []
     for source in [view.weights] if view.weights else row.sources:
         try:
-            weights = locate(source)
+            weights = locate(source, row.family.name)
             backbone = BUILDERS[row.family.name](view, weights)
         except MemoryError:
             raise
@@ -56,8 +56,13 @@ def _build_one(view: View) -> Backbone:
                 logger.warning("Using the weights %s. Could not get %s", source, failures[0])
             name = weights.name or view.backbone
             return replace(backbone, name=name, source=source, details=weights.normalisation)
+    advice = ""
+    if isinstance(cause, ConnectionError) or source == "imagenet":
+        advice = (
+            " Check the connection, or fetch them on another machine and give their path as "
+            "--weights: a Hugging Face folder with config.json and model.safetensors, or a "
+            "keras.applications .h5 file."
+        )
     raise ModelError(
-        f"Cannot get pretrained weights for {view.backbone} ({'; '.join(failures)}). Check the "
-        "connection, or fetch them on another machine and give their path as --weights: a Hugging "
-        "Face folder with config.json and model.safetensors, or a keras.applications .h5 file."
+        f"Cannot get pretrained weights for {view.backbone} ({'; '.join(failures)}).{advice}"
     ) from cause

@@ -88,10 +88,7 @@ class Dinov2(Checkpoint):
     """DINOv2 (Oquab et al., 2023), with or without registers (Darcet et al., 2023)."""
 
     def __init__(self, weights: Weights) -> None:
-        config = weights.config
-        kind = config.get("model_type")
-        if kind not in ("dinov2", "dinov2_with_registers") or config.get("use_swiglu_ffn"):
-            raise ValueError("it is not a small, base or large DINOv2")
+        config, kind = weights.config, weights.config["model_type"]
         self.depth, self.heads = config["num_hidden_layers"], config["num_attention_heads"]
         self.width, self.patch = config["hidden_size"], config["patch_size"]
         # A fine-tuned classifier holds the network under a prefix.
@@ -133,8 +130,6 @@ class Siglip(Checkpoint):
     leading = 0
 
     def __init__(self, weights: Weights) -> None:
-        if weights.config.get("model_type") not in ("siglip", "siglip_vision_model"):
-            raise ValueError("it is not a SigLIP for images of a fixed size")
         # A checkpoint leaves out the sizes that are those of the base model.
         config = weights.config.get("vision_config", weights.config)
         self.depth = config.get("num_hidden_layers", 12)

@@ -1,21 +1,17 @@
 """Where a backbone's weights are, and the normalisation that goes with them."""
 
 import json
-import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import keras
 import numpy as np
 import safetensors
-from huggingface_hub.errors import EntryNotFoundError
 
+from keras_cooc.backbones import hub
 from keras_cooc.settings.backbones import BACKBONES, CAFFE, IMAGENET, SYMMETRIC, Normalisation
-
-logger = logging.getLogger(__name__)
 
 CONFIG, TENSORS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 
@@ -71,11 +67,11 @@ class Weights:
             }
 
 
-def locate(source: str) -> Weights:
-    """Find the weights that `source` names, and download them if need be."""
+def locate(source: str, family: str = "") -> Weights:
+    """Find the weights that `source` names for a family of networks; download them if need be."""
     if source == "imagenet":
         return Weights(None, {}, _IN_THE_TABLE[source])
-    path = _download(source) if source.startswith("hf://") else Path(source).expanduser()
+    path = _download(source, family) if source.startswith("hf://") else Path(source).expanduser()
     if not path.exists():
         raise FileNotFoundError("no such file or folder")
     if path.suffix == ".h5":
@@ -83,6 +79,7 @@ def locate(source: str) -> Weights:
     folder = path if path.is_dir() else path.parent
     file = path if path.suffix == ".safetensors" else folder / TENSORS
     config = _read(folder / CONFIG)
+    _check(config, family)
     return Weights(file, config, _IN_THE_TABLE.get(source) or _stated(folder, config))
 
 
@@ -110,20 +107,26 @@ def _read(file: Path) -> dict[str, Any]:
     return json.loads(file.read_bytes()) if file.exists() else {}
 
 
-def _download(source: str) -> Path:
+def _check(config: dict[str, Any], family: str) -> None:
+    """Refuse a checkpoint of another kind of network, by what its config says."""
+    kind = config.get("architecture") or config.get("model_type")
+    is_ours = "architecture" in config or kind in _FAMILIES
+    if not kind and family in _FAMILIES:
+        raise ValueError(f"it has no {CONFIG} that says what network it is")
+    if kind and not (is_ours and kind.startswith(family)):
+        raise ValueError(
+            f"it is a {kind} network, not a {family}. --weights takes DINOv2, SigLIP, and timm's "
+            "ResNet and VGG16, each with a --backbone of its kind"
+        )
+    if config.get("use_swiglu_ffn"):
+        raise ValueError("its SwiGLU layers, as in the giant DINOv2, are not supported")
+
+
+def _download(source: str, family: str) -> Path:
     model = source.removeprefix("hf://")
-
-    def fetch(name: str) -> Path:
-        # Asking the cache first spares a warm run the network, and an offline one its retries.
-        file = huggingface_hub.try_to_load_from_cache(model, name)
-        if not isinstance(file, str):
-            if name == TENSORS:
-                logger.info("Downloading the weights of %s", model)
-            file = huggingface_hub.hf_hub_download(model, name)
-        return Path(file)
-
-    config = _read(fetch(CONFIG))
+    config = _read(hub.fetch(model, CONFIG))
+    _check(config, family)
     if source not in _IN_THE_TABLE and "pretrained_cfg" not in config:
-        with suppress(EntryNotFoundError):
-            fetch(PREPROCESSOR)
-    return fetch(TENSORS)
+        with suppress(FileNotFoundError):
+            hub.fetch(model, PREPROCESSOR)
+    return hub.fetch(model, TENSORS, large=True)

@@ -1,16 +1,21 @@
 """Finding the photos among a person's files."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from keras_cooc.data.listing import name_some
+from keras_cooc.data.notes import name_some
 from keras_cooc.errors import DataError
 
-_PHOTO_SUFFIX = re.compile(r"\.(avif|bmp|gif|hei[cf]|hif|jfif|jp[2eg]|jpeg|p[gp]m|png|tiff?|webp)")
+logger = logging.getLogger(__name__)
+
+_PHOTO_SUFFIX = re.compile(
+    r"\.(avif|bmp|gif|hei[cf]|hif|jfif|jp[2eg]|jpeg|mpo|p[gnp]m|png|tiff?|webp)"
+)
 _SYSTEM_NAME = re.compile(
-    r"\..*|\$recycle\.bin|@eadir|__macosx|desktop\.ini|icon\r|lost\+found|thumbs\.db"
+    r"\..*|[$#@]recycle(\.bin)?|@eadir|__macosx|desktop\.ini|icon\r|lost\+found|thumbs\.db"
     r"|system volume information"
 )
 
@@ -35,6 +40,7 @@ def find_photos(
         10
     """
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+    given = [Path(os.path.expanduser(path)) for path in given]  # noqa: PTH111 (never raises)
     if not given:
         raise DataError("No photos were given.")
     for path in given:
@@ -54,7 +60,7 @@ def holds_photos(folder: Path) -> bool:
     return folder.is_dir() and any(map(is_photo, walk(folder)))
 
 
-def is_photo(path: Path) -> bool:
+def is_photo(path: PurePath) -> bool:
     """Whether a file's name says that it is a photo."""
     return bool(_PHOTO_SUFFIX.fullmatch(path.suffix.lower()))
 
@@ -62,20 +68,29 @@ def is_photo(path: Path) -> bool:
 def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yield the files at any depth, sorted, following links but not round a loop.
 
-    Hidden and system files are passed over. A broken link is yielded, so that it gets reported.
+    Hidden and system files are passed over, and so, with a warning, is a subfolder that cannot be
+    listed. A broken link is yielded, so that it gets reported.
     """
     real = folder.resolve()
     if any(ancestor.is_relative_to(real) for ancestor in _above):
         return
     try:
-        names = sorted(path.name for path in folder.iterdir())
+        with os.scandir(folder) as listed:
+            entries = sorted(listed, key=lambda entry: entry.name)
     except OSError as error:
-        raise DataError(f"Cannot list {folder}: {error.strerror}.") from error
-    for name in names:
-        path = folder / name
-        if _SYSTEM_NAME.fullmatch(name.lower()):
+        if not _above:
+            raise DataError(f"Cannot list {folder}: {error.strerror}.") from error
+        logger.warning("Passed over %s, which cannot be listed: %s.", folder, error.strerror)
+        return
+    for entry in entries:
+        path = folder / entry.name
+        if _SYSTEM_NAME.fullmatch(entry.name.lower()):
             continue
-        if path.is_dir():
+        try:
+            is_folder, is_file = entry.is_dir(), entry.is_file()
+        except OSError:  # a link round a loop, or into a folder that is closed to us
+            is_folder, is_file = False, True
+        if is_folder:
             yield from walk(path, (*_above, real))
-        elif path.is_file() or not path.exists():  # Not a pipe or device, which would block.
+        elif is_file or not os.path.exists(path):  # noqa: PTH110 (not a pipe, which would block)
             yield path

@@ -1,97 +1,147 @@
-"""Class folders, with or without train, val and test folders above them."""
+"""A folder of photos, labelled by its subfolders or by a table that lies in it."""
 
-import os
-import re
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from keras_cooc.data import tree
+from keras_cooc.data.cells import TABLE_SUFFIXES, NoPhotos
 from keras_cooc.data.files import is_photo, walk
-from keras_cooc.data.listing import SPLIT_NAMES, Example, Listing, name_some
+from keras_cooc.data.listing import Example, Listing, split_in
+from keras_cooc.data.notes import Note, findings, name_some
+from keras_cooc.data.table import Table, read_table
 from keras_cooc.errors import DataError
 
+# A folder with more holds something else, such as a file of boxes for each photo.
+_MOST_TABLES = 12
+_TABLE_DEPTH = 3
 
-def load_folder(root: Path) -> Listing:
-    """List `root/<class>/**` or `root/<split>/<class>/**`."""
+
+def load_folder(
+    root: Path,
+    class_depth: int | None = None,
+    label_column: Sequence[str] = (),
+    known: Collection[str] = (),
+) -> Listing:
+    """List a folder's photos. `known` classes, as of a model, settle what is otherwise open."""
     photos: list[Path] = []
     others: list[Path] = []
     for path in walk(root):
-        (photos if is_photo(path) else others).append(path.relative_to(root))
+        (photos if is_photo(path) else others).append(path)
     if not photos:
         raise DataError(f"There are no photos in {root}.")
 
-    splits = _split_folders(root, photos)
-    examples, loose = [], []
-    for photo in photos:
-        # An old archive can unpack to names that are not UTF-8, which could not be saved as labels.
-        folders = [os.fsencode(name).decode(errors="backslashreplace") for name in photo.parts[:-1]]
-        if splits and len(folders) > 1 and folders[0] in splits:
-            examples.append(Example(root / photo, folders[1], splits[folders[0]]))
-        elif not splits and folders:
-            examples.append(Example(root / photo, folders[0]))
-        else:
-            loose.append(photo)
-    if not examples:
-        raise DataError(
+    folder, refusal = tree.Folder.of(root, photos), None
+    try:
+        labels = tree.at_depth(folder, class_depth) if class_depth else tree.by_shape(folder, known)
+    except DataError as error:
+        labels, refusal = {}, error
+    if not class_depth and (listed := _by_tables(root, photos, others, labels, label_column)):
+        return listed
+    if label_column:
+        raise DataError(f"--label-column needs a table that lists the photos, and {root} has none.")
+    if not labels:
+        raise refusal or DataError(
             f"The photos in {root} have no class. Put each class's photos in a folder of its own, "
             "or list them in a table of paths and labels."
         )
 
-    notes = [
-        f"Passed over, as {why}: {name_some(paths)}."
-        for why, paths in [("in no class folder", loose), ("not photos by their names", others)]
-        if paths
+    loose = [photo.relative_to(root) for photo in photos if photo not in labels]
+    note = findings(
+        {
+            "Passed over, as in no folder of a training class": loose,
+            "Passed over, as not photos by their names": [x.relative_to(root) for x in others],
+        }
+    )
+    examples = (Example(photo, *labels[photo]) for photo in photos if photo in labels)
+    return Listing(root.resolve().name, tuple(examples), note, root)
+
+
+def _by_tables(
+    root: Path,
+    photos: list[Path],
+    files: list[Path],
+    labels: tree.Labels,
+    label_column: Sequence[str],
+) -> Listing | None:
+    """Return what the tables in a folder say, if they and not its subfolders label the photos."""
+    by_folders = len({label for label, _ in labels.values()}) > 1
+    sizes = Counter(photo.parent for photo in photos)
+    holding = {above for folder in sizes for above in (folder, *folder.parents)}
+    tables, complaints = {}, []
+    for file in _candidates(root, files):
+        if by_folders and file.parent in sizes.keys() - {root} and not split_in(file.parent.name):
+            continue  # it lies in a class, and says something else about that one's photos
+        try:
+            table = read_table(file, file.parent if file.parent in holding else root, label_column)
+        except NoPhotos:
+            continue
+        except DataError as error:
+            complaints.append(error)
+            continue
+        listed = {example.path for example in table.listing.examples}.intersection(photos)
+        beside = sum(sizes[folder] for folder in {photo.parent for photo in listed})
+        covers = 2 * len(listed) >= min(beside, len(photos) / 2) and len(table.listing.classes) > 1
+        if covers and (label_column or not by_folders or _overrules(file, table, labels)):
+            tables[file] = table.listing
+
+    if tables:
+        return _joined(root, tables, photos)
+    # If the folders are no classes either, what is wrong with a table is what needs saying.
+    only_splits = all(split_in(label) for label, _ in labels.values())
+    if complaints and (label_column or only_splits or not by_folders):
+        raise complaints[0]
+    return None
+
+
+def _candidates(root: Path, files: list[Path]) -> list[Path]:
+    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    beside = Counter(file.parent for file in tables)
+    depth = len(root.parts) + _TABLE_DEPTH
+    return [x for x in tables if beside[x.parent] <= _MOST_TABLES and len(x.parts) <= depth]
+
+
+def _overrules(file: Path, table: Table, labels: tree.Labels) -> bool:
+    """Whether a table's labels replace those of class folders. If that is open, ask."""
+    examples = table.listing.examples
+    pairs = {(labels[x.path][0], x.label) for x in examples if x.path in labels}
+    folders, names = (sorted({pair[side] for pair in pairs}) for side in (0, 1))
+    if len(pairs) == len(folders) == len(names):
+        return False
+    if all(map(split_in, folders)):
+        return True
+    if table.is_named or (len(folders) == 1 and 2 * len(names) <= len(examples)):
+        raise DataError(
+            f"{file} gives the photos other classes ({name_some(names)}) than their folders do "
+            f"({name_some(folders)}). Give the table as the data, or choose the folders with "
+            "--class-depth."
+        )
+    return False
+
+
+def _joined(root: Path, tables: dict[Path, Listing], photos: list[Path]) -> Listing:
+    """Return one table's photos, or those of a table for each split."""
+    roles = {file: split_in(file.stem) or split_in(file.parent.name) for file in tables}
+    chosen = [file for file in tables if roles[file]] if len(tables) > 1 else list(tables)
+    splits = [roles[file] for file in chosen]
+    if len(tables) > 1 and ("train" not in splits or len(set(splits)) < len(splits)):
+        names = name_some([file.relative_to(root) for file in tables])
+        raise DataError(
+            f"Several tables in {root} label its photos: {names}. Give one as the data."
+        )
+
+    examples = [
+        replace(example, split=example.split or (roles[file] if len(chosen) > 1 else None))
+        for file in chosen
+        for example in tables[file].examples
     ]
-    return Listing(root.resolve().name, tuple(examples), " ".join(notes))
-
-
-def _split_folders(root: Path, photos: list[Path]) -> dict[str, str]:
-    """Map the top folders that are splits to their split; empty when they are all classes.
-
-    A name is not enough: among vehicles, `train` is a class. A split also holds class folders.
-    """
-    nested: dict[str, list[bool]] = defaultdict(list)
-    for photo in photos:
-        if len(photo.parts) > 1:
-            nested[photo.parts[0]].append(len(photo.parts) > 2)
-    named = {top: SPLIT_NAMES[top.lower()] for top in nested if top.lower() in SPLIT_NAMES}
-    splits = {top: split for top, split in named.items() if any(nested[top])}
-    if len(named) == len(nested) and not splits and len(named) > 1:
-        raise DataError(
-            f"The splits in {root} ({name_some(list(named))}) hold no class folders. Put each "
-            "class's photos in a folder of its own inside each split."
-        )
-    if len(named) == len(nested) or len(splits) > 1:
-        return splits
-    if loose := _loosely_named_splits(root, photos):
-        return loose
-    for top, split in splits.items():
-        if split == "train" and all(nested[top]):
-            beside = name_some([other for other in nested if other not in named])
-            raise DataError(
-                f"{root / top} could be a split or a class, as it holds folders and stands beside "
-                f"{beside}. If it is a split, name the others val or test, or move them out. If it "
-                "is a class, move its photos up out of their folders."
-            )
-    return {}
-
-
-def _loosely_named_splits(root: Path, photos: list[Path]) -> dict[str, str]:
-    """Find splits with names like `training_set` and `TestImages`, which hold the same classes."""
-    inside = defaultdict(set)
-    for photo in photos:
-        if len(photo.parts) > 2:
-            inside[photo.parts[0]].add(photo.parts[1])
-    splits = {}
-    for top in inside:
-        words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", top))
-        if len(meanings := {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}) == 1:
-            splits[top] = meanings.pop()
-    if "train" not in splits.values() or len(set(splits.values())) < 2:
-        return {}
-    if len(splits) < len(inside) or not set.intersection(*inside.values()):
-        raise DataError(
-            f"In {root}, {name_some(list(splits))} could be splits or classes. If they are splits, "
-            "name them train, val and test, with the class folders directly inside. If they are "
-            "classes, move their photos up out of their folders."
-        )
-    return splits
+    listed = {example.path for example in examples}
+    note = findings(
+        {
+            "The labels are from": [file.relative_to(root) for file in chosen],
+            "Passed over, as not listed": [x.relative_to(root) for x in photos if x not in listed],
+        }
+    )
+    note = Note.joined([note, *(tables[file].note for file in chosen)])
+    return Listing(root.resolve().name, tuple(examples), note, root)

@@ -11,11 +11,13 @@ import numpy as np
 
 from keras_cooc.data import twins
 from keras_cooc.data.duplicates import THUMBNAIL_SHAPE, Links, near_duplicates, thumbnail
-from keras_cooc.data.listing import Example, Listing, name_some
+from keras_cooc.data.listing import Example, Listing
+from keras_cooc.data.notes import Note, name_some
 from keras_cooc.data.photos import read_photo
 from keras_cooc.errors import DataError, PhotoError
 from keras_cooc.system.parallel import map_ahead
 from keras_cooc.system.progress import progress
+from keras_cooc.system.text import count
 
 if TYPE_CHECKING:
     from keras_cooc.distribute.devices import Devices
@@ -219,11 +221,10 @@ def describe(
     notes = []
     if duplicates:
         repeats = sum(len(found) - 1 for found in duplicates)
-        largest = max(duplicates, key=len)
-        notes.append(
-            f"Photos that repeat another, {kind}: {repeats:,}. The largest set is "
-            f"{name_some([example.path for example in largest])}."
-        )
+        sets = [name_some([x.path for x in found], len(found)) for found in duplicates]
+        note = Note(f"{count(repeats, 'photo')} repeat{'s' * (repeats == 1)} another, {kind}.")
+        note.full = "\n  ".join([note, *sets])
+        notes.append(note)
     for field, finding in [
         ("split", "The same picture is on both sides of the split"),
         ("label", "The same picture has different labels"),
@@ -235,5 +236,5 @@ def describe(
                 sides = (f"{path} ({value or 'no split'})" for value, path in paths.items())
                 clashes.append(" and ".join(sides))
         if clashes:
-            notes.append(f"{finding}: {name_some(clashes)}.")
+            notes.append(Note.of(finding, clashes, 2))
     return tuple(notes)

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,6 +68,7 @@ class Listing:
         name: A short name, stored in a form that is safe as a folder's name.
         examples: The photos, in the same order on every run.
         note: What the user should be told about the source, in plain sentences.
+        root: The folder from which messages give the photos' paths.
 
     Example:
         >>> Listing("terns", (Example("a.jpg", "Common"), Example("b.jpg", "Arctic"))).classes
@@ -78,6 +78,7 @@ class Listing:
     name: str
     examples: tuple[Example, ...]
     note: str = ""
+    root: Path | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", safe_name(self.name, "photos"))
@@ -92,10 +93,11 @@ class Listing:
         return tuple(example for example in self.examples if example.split == name)
 
 
-def name_some(things: Sequence[object], most: int = 3) -> str:
-    """Name the first few things for a message, and count the rest."""
-    named = "; ".join(map(str, things[:most]))
-    return named if len(things) <= most else f"{named}; and {len(things) - most:,} more"
+def split_in(name: str) -> str | None:
+    """Return the split that one of a name's words says, as in `seg_train` or `TestImages`."""
+    words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def spelling(label: str) -> str:

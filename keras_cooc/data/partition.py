@@ -3,20 +3,27 @@
 import itertools
 import logging
 import os
+import re
+from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from keras_cooc import data
 from keras_cooc.data import Example, Listing, inspection
 from keras_cooc.data.duplicates import Links
-from keras_cooc.data.listing import name_some, spelling
+from keras_cooc.data.listing import spelling
+from keras_cooc.data.notes import Note, in_full, name_some
 from keras_cooc.data.splits import FOLDS, stable_folds
 from keras_cooc.distribute.devices import ALONE, Devices
 from keras_cooc.errors import DataError
+from keras_cooc.system.storage import staged, writable_cache
+from keras_cooc.system.text import count, visible
 
 logger = logging.getLogger(__name__)
 
-Data = str | os.PathLike[str] | Listing
+NOTES_FILE = "notes.txt"
 
 
 @dataclass
@@ -32,6 +39,8 @@ class Partition:
         left_out: How many photos that could have been scored are not.
         unreadable: A sentence for each photo that cannot be read.
         notes: What else the user should know.
+        root: The folder from which those give paths.
+        lists: The notes that leave things off, in full.
     """
 
     name: str
@@ -42,11 +51,37 @@ class Partition:
     left_out: int = 0
     unreadable: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    root: Path | None = None
+    lists: list[str] = field(default_factory=list)
 
-    def note(self, *texts: str) -> None:
-        for text in texts:
-            logger.warning("%s", text)
-            self.notes.append(text)
+    def note(self, *notes: str) -> None:
+        """Warn, and keep the warnings for the report."""
+        for note in notes:
+            self.notes.append(self.say(logging.WARNING, note))
+
+    def say(self, level: int, note: str) -> str:
+        """Log a note with short paths, and return that. Its full list goes to a file."""
+        prefix = f"{self.root}{os.sep}" if self.root and self.root.parts else None
+        short, full = (
+            re.sub(rf"(?<!\S){re.escape(prefix)}", "", text) if prefix else str(text)
+            for text in (note, in_full(note))
+        )
+        where = ""
+        if full != short:
+            self.lists.append(full)
+            with suppress(OSError):
+                where = (
+                    f" All are listed in {self.write_lists(writable_cache('notes', self.name))}."
+                )
+        logger.log(level, "%s%s", short, where)
+        return short
+
+    def write_lists(self, folder: Path) -> Path:
+        """Write the full lists into a folder, and return their file."""
+        with staged(folder / NOTES_FILE) as draft:
+            lines = "\n\n".join(self.lists).split("\n")
+            draft.write_text("".join(f"{visible(line)}\n" for line in lines), encoding="utf-8")
+        return folder / NOTES_FILE
 
     def keep_tests_of(self, classes: Collection[str]) -> None:
         """Leave out the test photos of other classes, and say so."""
@@ -70,7 +105,7 @@ class Partition:
         groups = [photo.group or photo.digest for photo in self.train]
         links = [(a, b) for a, b in links if groups[a] != groups[b]]
         self.train = inspection.regrouped(self.train, links)
-        self.note(*inspection.describe(inspection.linked(self.train, links), "edited"))
+        self.note(*inspection.describe(inspection.linked(self.train, links), "with edits"))
 
     def hold_out_a_fold(self, seed: int) -> None:
         """Move about a fifth of the training photos to `test`, but no class's last ones."""
@@ -83,14 +118,6 @@ class Partition:
                 break
         self.test = [photo for photo in self.train if photo in held]
         self.train = [photo for photo in self.train if photo not in held]
-
-
-def listing_of(source: Data, data_dir: str | os.PathLike[str] | None, seed: int) -> Listing:
-    """Return the listing that `source` names, or is."""
-    listing = source if isinstance(source, Listing) else data.load(source, data_dir, seed)
-    if listing.note:
-        logger.info("%s", listing.note)
-    return listing
 
 
 def for_fit(listing: Listing, devices: Devices = ALONE) -> Partition:
@@ -113,6 +140,8 @@ def for_fit(listing: Listing, devices: Devices = ALONE) -> Partition:
     partition.test = list(listing.split(scored))
     partition.official = bool(partition.test)
     partition.keep_tests_of({e.label for e in partition.enrol or partition.train})
+    _describe_classes(partition.enrol or partition.train)
+    _describe_splits(partition)
     return partition
 
 
@@ -140,7 +169,28 @@ def for_enrolment(listing: Listing, classes: list[str]) -> Partition:
             )
     partition, listing = _survey(replace(listing, examples=chosen))
     partition.enrol = list(listing.examples)
+    _describe_classes(partition.enrol)
     return partition
+
+
+def _describe_classes(photos: list[Example]) -> None:
+    sizes = [
+        f"{name} ({size:,})" for name, size in sorted(Counter(e.label for e in photos).items())
+    ]
+    shown = sizes if len(sizes) <= 12 else [*sizes[:5], "…", *sizes[-5:]]
+    logger.info("%s, with their photos: %s", count(len(sizes), "class"), "; ".join(shown))
+
+
+def _describe_splits(photos: Partition) -> None:
+    validation = sum(photo.split == "val" for photo in photos.train)
+    text = f"{count(len(photos.train) + len(photos.enrol), 'photo')} to learn from"
+    if validation:
+        text += f" ({validation:,} of them in the validation split)"
+    if photos.test:
+        text += f", and {len(photos.test):,} to test on, from the {photos.test[0].split} split"
+    else:
+        text += ". There is no test split, so photos are held out to measure the accuracy"
+    logger.info("%s.", text)
 
 
 def _scored_split(listing: Listing) -> str:
@@ -148,9 +198,14 @@ def _scored_split(listing: Listing) -> str:
 
 
 def _survey(listing: Listing, devices: Devices = ALONE) -> tuple[Partition, Listing]:
+    partition = Partition(listing.name, root=listing.root)
+    if listing.note:
+        partition.say(logging.INFO, listing.note)
     found = data.survey(listing, devices)
-    partition = Partition(listing.name, unreadable=[reason for _, reason in found.unreadable])
-    for reason in partition.unreadable:
-        logger.warning("%s Skipped.", reason)
+    partition.unreadable = [reason for _, reason in found.unreadable]
+    if reasons := [
+        reason.removeprefix("Cannot read ").rstrip(".") for reason in partition.unreadable
+    ]:
+        partition.say(logging.WARNING, Note.of("Skipped, as unreadable", reasons))
     partition.note(*found.notes)
     return partition, found.listing

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_cooc.data.listing import name_some
+from keras_cooc.data.notes import name_some
 from keras_cooc.data.partition import Partition
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.evaluation.metrics import Evaluation

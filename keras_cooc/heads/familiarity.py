@@ -24,6 +24,6 @@ def fit(
     some = slice(None, None, -(-len(rows) // 1024))
     nearest = np.where(groups[some, None] == groups, -1, kept[some] @ kept.T).max(1)
     low, usual = np.quantile(nearest, [0.05, 0.25]).tolist()
-    layer = Familiarity(*kept.shape, source_size, _STRANGE * low, usual)
+    layer = Familiarity(len(kept), kept.shape[1], source_size, _STRANGE * low, usual)
     layer.vectors.assign(kept.T)
     return layer

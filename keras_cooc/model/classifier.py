@@ -117,7 +117,7 @@ class Classifier:
         """Name the likeliest classes of each photo.
 
         Args:
-            photos: One or many paths, folders, Pillow images, or RGB arrays in 0–255.
+            photos: One or many paths, folders, files' bytes, open files, images or RGB arrays.
             top: How many classes to name.
 
         Returns:
@@ -133,7 +133,7 @@ class Classifier:
         """Like `predict`, but yield each answer as soon as it is known.
 
         Args:
-            photos: One or many paths, folders, Pillow images, or RGB arrays in 0–255.
+            photos: One or many paths, folders, files' bytes, open files, images or RGB arrays.
             top: How many classes to name.
 
         Yields:
@@ -164,7 +164,7 @@ class Classifier:
         """Return each photo's feature vector.
 
         Args:
-            photos: One or many paths, folders, Pillow images, or RGB arrays in 0–255.
+            photos: One or many paths, folders, files' bytes, open files, images or RGB arrays.
             on_error: Called with each photo that cannot be read, and the reason. Without it, such a
                 photo raises `PhotoError`.
 

@@ -17,7 +17,7 @@ from PIL import Image
 
 from keras_cooc import pixels
 from keras_cooc.data import Example, read_photo
-from keras_cooc.data.listing import name_some
+from keras_cooc.data.notes import name_some
 from keras_cooc.errors import PhotoError, SettingsError
 from keras_cooc.model.classifier import Classifier
 from keras_cooc.pixels import Photo

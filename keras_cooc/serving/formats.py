@@ -9,12 +9,14 @@ from functools import partial
 
 import tensorflow as tf
 
+from keras_cooc.data.photos import GREY_DEPTHS
 from keras_cooc.serving.binary import Offset, cut, holds, length, number, octets, offset
 from keras_cooc.serving.orientation import orientation
 
 # These bound the time that a walk through a hostile file takes. Real files have far fewer parts.
 _MOST_SEGMENTS = 2**12
 _MOST_BLOCKS = 2**16
+_CHUNK_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Header:
 
 def jpeg(file: tf.Tensor, side: int) -> Header:
     """Read a JPEG's segments up to its first scan."""
-    start_of_scan, app1, window = 0xDA, 0xE1, 64
+    start_of_scan, app1, app14, window = 0xDA, 0xE1, 0xEE, 64
     frames = tf.constant([code for code in range(0xC0, 0xD0) if code not in (0xC4, 0xC8, 0xCC)])
 
     def step(at: tf.Tensor, _: tf.Tensor, found: dict[str, tf.Tensor]) -> tuple:
@@ -54,6 +56,7 @@ def jpeg(file: tf.Tensor, side: int) -> Header:
         wanted = {
             "frame": tf.reduce_any(tf.cast(code, tf.int32) == frames),
             "exif": (code == app1) & holds(segment, 0, b"Exif\0\0"),
+            "adobe": (code == app14) & holds(segment, 0, b"Adobe"),
             "xmp": (code == app1) & holds(segment, 0, b"http://ns.adobe.com/xap/1.0/\0"),
         }
         at += tf.where(marked, skip + 2 + size, window)
@@ -62,7 +65,7 @@ def jpeg(file: tf.Tensor, side: int) -> Header:
     _, scanned, found = tf.while_loop(
         lambda at, done, _: ~done & (at < length(file)),
         step,
-        (offset(2), False, dict.fromkeys(["frame", "exif", "xmp"], tf.constant(b""))),
+        (offset(2), False, dict.fromkeys(["frame", "exif", "adobe", "xmp"], tf.constant(b""))),
         maximum_iterations=_MOST_SEGMENTS,
     )
     height, width = number(found["frame"], 1, 2), number(found["frame"], 3, 2)
@@ -79,7 +82,9 @@ def jpeg(file: tf.Tensor, side: int) -> Header:
         return tf.switch_case(largest, [partial(decode_at, ratio) for ratio in ratios])
 
     turn = orientation(found["exif"], found["xmp"])
-    return Header(tf.where(scanned, height, 0), width, decode, turn)
+    # Without Adobe's marker, decoders disagree on whether CMYK is stored inverted.
+    agreed = (number(found["frame"], 5, 1) != 4) | (found["adobe"] != b"")
+    return Header(tf.where(scanned, height, 0), width, decode, turn, agreed)
 
 
 def png(file: tf.Tensor, side: int) -> Header:
@@ -87,32 +92,78 @@ def png(file: tf.Tensor, side: int) -> Header:
 
     def step(at: tf.Tensor, _: tf.Tensor, found: dict[str, tf.Tensor]) -> tuple:
         size, kind = number(file, at, 4), cut(file, at + 4, 4)
+        is_text = (kind == b"tEXt") | (kind == b"zTXt") | (kind == b"iTXt")
         wanted = {
             "transparency": kind == b"tRNS",
             "exif": kind == b"eXIf",
-            "xmp": (kind == b"iTXt") & holds(file, at + 8, b"XML:com.adobe.xmp\0"),
+            "xmp": is_text & holds(file, at + 8, b"XML:com.adobe.xmp\0"),
+            "profile": is_text & holds(file, at + 8, b"Raw profile type exif\0"),
         }
         # Keeping at most what a JPEG's segment holds spares each step a large copy.
-        chunk = cut(file, at + 8, tf.minimum(size, 2**16))
+        chunk = cut(file, at + 4, 4 + tf.minimum(size, _CHUNK_BYTES))
         return at + size + 12, kind == b"IEND", _keep_first(found, wanted, chunk)
 
     _, ended, found = tf.while_loop(
         lambda at, done, _: ~done & (at < length(file)),
         step,
-        (offset(8), False, dict.fromkeys(["transparency", "exif", "xmp"], tf.constant(b""))),
+        (
+            offset(8),
+            False,
+            dict.fromkeys(["transparency", "exif", "xmp", "profile"], tf.constant(b"")),
+        ),
         maximum_iterations=_MOST_BLOCKS,
     )
 
+    def deep_grey() -> tf.Tensor:
+        decoder = partial(tf.io.decode_png, channels=1, dtype=tf.uint16)
+        values = tf.cast(_or_else(decoder, file, tf.zeros([0, 0, 1], tf.uint16)), tf.int32)
+        limits = tf.constant([2**depth for depth in GREY_DEPTHS])
+        limit = tf.reduce_min(tf.where(tf.reduce_max(values) < limits, limits, limits[-1]))
+        return tf.tile(tf.cast(values // (limit // 256), tf.uint8), [1, 1, 3])
+
     def decode() -> tf.Tensor:
         # Asked for an alpha channel that a file of under 8 bits lacks, TensorFlow makes it clear.
-        return tf.cond(
-            (number(file, 25, 1) >= 4) | (found["transparency"] != b""),
-            lambda: _over_white(_attempt(tf.io.decode_png, file, channels=4)),
-            lambda: _attempt(tf.io.decode_png, file, channels=3),
-        )
+        has_alpha = (number(file, 25, 1) >= 4) | (found["transparency"] != b"")
+        cases = [
+            (holds(file, 24, b"\x10\0"), deep_grey),
+            (has_alpha, lambda: _over_white(_attempt(tf.io.decode_png, file, channels=4))),
+        ]
+        return tf.case(cases, default=lambda: _attempt(tf.io.decode_png, file, channels=3))
 
+    (xmp, xmp_read), (profile, profile_read) = _text(found["xmp"]), _text(found["profile"])
+    exif = tf.cond(
+        found["exif"] != b"",
+        lambda: cut(found["exif"], 4, _CHUNK_BYTES),
+        lambda: _from_hex(profile),
+    )
     height = tf.where(ended & holds(file, 12, b"IHDR"), number(file, 20, 4), 0)
-    return Header(height, number(file, 16, 4), decode, orientation(found["exif"], found["xmp"]))
+    supported = (xmp_read & profile_read) | (found["exif"] != b"")
+    return Header(height, number(file, 16, 4), decode, orientation(exif, xmp), supported)
+
+
+def _text(chunk: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the text of a PNG's chunk that begins with its kind, and whether it could be read."""
+    # The keyword; then for zTXt a method, and for iTXt a flag, a method and two more strings.
+    start = r"^(tEXt[^\0]*\0|zTXt[^\0]*\0\0|iTXt[^\0]*\0\C\C[^\0]*\0[^\0]*\0)"
+    body = tf.strings.regex_replace(chunk, start, "", replace_global=False)
+
+    def inflated() -> tuple[tf.Tensor, tf.Tensor]:
+        inflate = partial(tf.io.decode_compressed, compression_type="ZLIB")
+        text = _or_else(inflate, body, tf.constant(b""))
+        return text, text != b""
+
+    packed = tf.strings.regex_full_match(chunk, r"(zTXt|iTXt[^\0]*\0\x01)\C*")
+    return tf.cond(packed, inflated, lambda: (body, tf.constant(True)))
+
+
+def _from_hex(profile: tf.Tensor) -> tf.Tensor:
+    """Return the bytes of ImageMagick's raw profile: three lines, and then hexadecimal digits."""
+    digits = tf.strings.regex_replace(cut(profile, 0, 2 * _CHUNK_BYTES), r"^(.*\n){3}", "")
+    codes = tf.io.decode_raw(tf.strings.regex_replace(digits, "[^0-9a-fA-F]", ""), tf.uint8)
+    values = tf.cast(codes % 16 + codes // 64 * 9, tf.int32)
+    pairs = tf.reshape(values[: tf.size(values) // 2 * 2], [-1, 2])
+    every_byte = tf.constant([bytes([value]) for value in range(256)])
+    return tf.strings.reduce_join(tf.gather(every_byte, (16 * pairs[:, 0] + pairs[:, 1]) % 256))
 
 
 def gif(file: tf.Tensor, side: int) -> Header:
@@ -192,16 +243,20 @@ def bmp(file: tf.Tensor, side: int) -> Header:
 
 
 def _attempt(decoder: Callable[..., tf.Tensor], file: tf.Tensor, channels: int) -> tf.Tensor:
-    """Decode `file`, or return an empty picture if the decoder fails.
+    """Decode `file`, or return an empty picture if the decoder fails."""
+    return _or_else(partial(decoder, channels=channels), file, tf.zeros([0, 0, channels], tf.uint8))
+
+
+def _or_else(operation: Callable, data: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+    """Apply an operation that may fail.
 
     A failed operation would fail the request of every client in the batch, and `ignore_errors` is
     a graph's only way to catch one. A data set's function is set up on every call, so it holds
-    the decoder and no more.
+    that operation and no more.
     """
-    decode = tf.autograph.experimental.do_not_convert(lambda x: decoder(x, channels=channels))
-    decoded = tf.data.Dataset.from_tensors(file).map(decode).ignore_errors()
-    nothing = tf.data.Dataset.from_tensors(tf.zeros([0, 0, channels], tf.uint8))
-    return decoded.concatenate(nothing).take(1).get_single_element()
+    attempt = tf.autograph.experimental.do_not_convert(lambda x: operation(x))
+    result = tf.data.Dataset.from_tensors(data).map(attempt).ignore_errors()
+    return result.concatenate(tf.data.Dataset.from_tensors(otherwise)).take(1).get_single_element()
 
 
 def _keep_first(

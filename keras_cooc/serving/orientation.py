@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from keras_cooc.serving.binary import cut, length, number
+from keras_cooc.serving.binary import cut, holds, length, number
 
 _TAG = 0x0112
 _ENTRY = 12  # bytes in an entry of a TIFF directory
@@ -18,7 +18,8 @@ def orientation(exif: tf.Tensor, xmp: tf.Tensor) -> tf.Tensor:
     entries = cut(entries, 0, length(entries) // _ENTRY * _ENTRY)
     rows = tf.cast(tf.reshape(tf.io.decode_raw(entries, tf.uint8), [-1, _ENTRY]), tf.int64)
     tags = tf.where(little, rows[:, 0] + 256 * rows[:, 1], 256 * rows[:, 0] + rows[:, 1])
-    found = tf.where(tags == _TAG)
+    is_tiff = holds(exif, 0, b"II*\0") | holds(exif, 0, b"MM\0*")
+    found = tf.where((tags == _TAG) & is_tiff)
 
     def from_exif() -> tf.Tensor:
         at = _ENTRY * found[-1, 0]

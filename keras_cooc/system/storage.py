@@ -102,11 +102,13 @@ def drafts(folder: Path) -> tempfile.TemporaryDirectory:
 def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write a file or folder at, and rename it to `target` on success.
 
-    A file replaces an earlier file. A folder never replaces one that holds anything: the rename
+    A file replaces an earlier file. A folder never replaces one that holds anything: that
     raises `OSError`.
     """
     target = Path(target)
     with drafts(target.parent) as folder:
         draft = Path(folder, target.name)
         yield draft
+        if draft.is_dir() and target.is_dir():
+            target.rmdir()  # on Windows a rename cannot replace even an empty folder
         draft.replace(target)

@@ -109,8 +109,8 @@ def test_stage_two_trains_a_copy_of_the_tapped_convolutions_only():
     assert not {id(weight) for weight in top.weights} & {id(w) for w in backbone.top.weights}
 
 
-def test_weights_that_cannot_be_had_are_an_error_with_advice(tmp_path):
-    with pytest.raises(ModelError, match=r"absent.*--weights"):
+def test_weights_that_cannot_be_had_are_an_error_with_the_cause(tmp_path):
+    with pytest.raises(ModelError, match=r"absent: no such file or folder"):
         build(weights=str(tmp_path / "absent"))
     (tmp_path / "junk.weights.h5").write_text("not weights")
     with pytest.raises(ModelError, match="junk"):

@@ -35,7 +35,7 @@ def test_help_lists_every_option_once_and_the_common_ones_first(run):
     listed = re.findall(r"^  (?:-h, )?(--[\w-]+)", run("fit", "--help").stdout, re.MULTILINE)
     assert listed[:5] == ["--out", "--data-dir", "--preset", "--method", "--backbone"]
     assert listed.index("--help") < 12
-    own = ["--data-dir", "--out", "--preset", "--help"]
+    own = ["--data-dir", "--label-column", "--class-depth", "--out", "--preset", "--help"]
     assert sorted(listed) == sorted([*own, *map(options.flag, settings.OPTIONS)])
 
 

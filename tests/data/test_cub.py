@@ -2,15 +2,14 @@ import hashlib
 import io
 import logging
 import tarfile
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from keras_cooc.data import cub_boxes, load
-from keras_cooc.data.datasets import cub
+from keras_cooc.data.datasets import cub, download
 from keras_cooc.errors import DataError
+from tests.loopback import serve
 
 SUBSET = {
     "classes.txt": "7 007.Auk\n9 009.Tern\n",
@@ -38,23 +37,16 @@ def server(unpacked, cache, monkeypatch):
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=0) as archive:
         archive.add(unpacked, unpacked.name)
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(server.status)
-            self.send_header("Content-Length", str(len(server.content)))
-            self.end_headers()
-            self.wfile.write(server.content)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    monkeypatch.setattr(download, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(download, "_PAUSES", (0, 0))
+    with serve(lambda _: (server.status, {}, server.content)) as server:
         server.status, server.content = 200, buffer.getvalue()
-        url = f"http://127.0.0.1:{server.server_port}/CUB_200_2011.tgz?download=1"
+        url = f"{server.url}/CUB_200_2011.tgz?download=1"
         sha256 = hashlib.sha256(server.content).hexdigest()
         stand_in = replace(cub.ARCHIVE, url=url, size=len(server.content), sha256=sha256)
         monkeypatch.setattr(cub, "ARCHIVE", stand_in)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 def go_offline(server):
@@ -113,3 +105,20 @@ def test_a_missing_archive_or_server_says_what_to_do(server):
     go_offline(server)
     with pytest.raises(DataError, match=r"cannot be reached.*--data-dir"):
         load("cub")
+
+
+@pytest.mark.parametrize("fault", ["stall", "cut"])
+def test_a_download_goes_on_from_where_it_broke(server, fault):
+    server.faults = [fault] * 3
+    assert load("cub").split("test")[0].path.read_text() == SUBSET["images/009.Tern/b.jpg"]
+    shares = [start / len(server.content) for _, start in server.requests]
+    assert shares == pytest.approx([0, 0.5, 0.75, 0.875], abs=0.05)
+
+
+def test_a_later_run_goes_on_too(server):
+    server.faults = ["cut"]
+    server.answer = lambda _: (503 if server.requests else 200, {}, server.content)
+    with pytest.raises(DataError, match="503"):
+        load("cub")
+    server.answer = lambda _: (200, {}, server.content)
+    assert load("cub").classes and server.requests[-1][1] > 0.45 * len(server.content)

@@ -143,3 +143,50 @@ def test_a_photo_that_memory_cannot_hold_is_named(tmp_path, scene, monkeypatch):
     monkeypatch.setattr(Image.core, "new", refuse)
     with pytest.raises(PhotoError, match=r"vast\.png: there is not enough memory"):
         read_photo(tmp_path / "vast.png")
+
+
+@pytest.mark.parametrize("depth", [10, 12, 14, 16])
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_grey_of_fewer_bits_than_its_file_is_not_dark(tmp_path, scene, depth, suffix):
+    grey = np.asarray(ImageOps.autocontrast(scene(0).convert("L")))
+    Image.fromarray(grey.astype(np.uint16) << depth - 8).save(tmp_path / f"deep.{suffix}")
+    np.testing.assert_array_equal(read_photo(tmp_path / f"deep.{suffix}")[..., 0], grey)
+    corner = read_photo(tmp_path / f"deep.{suffix}", box=(0, 0, 3, 2))
+    np.testing.assert_array_equal(corner[..., 0], grey[:2, :3])
+
+
+def test_a_tiff_that_declares_12_bits_is_scaled_by_those_however_dark():
+    values = [(256, 2), (257, 1), (258, 12), (259, 1), (262, 1), (273, 110), (278, 1), (279, 3)]
+    tags = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in values)
+    file = b"II*\0" + struct.pack("<IH", 8, len(values)) + tags + bytes(4)
+    assert read_photo(file + b"\xff\xf0\x00")[0, :, 0].tolist() == [255, 0]
+    assert read_photo(file + b"\x10\x00\x00")[0, :, 0].tolist() == [16, 0]
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("min_side", [None, 8])
+def test_a_jpeg_may_lack_its_end_marker_but_nothing_else(tmp_path, scene, progressive, min_side):
+    scene(0).save(tmp_path / "whole.jpg", progressive=progressive)
+    whole = (tmp_path / "whole.jpg").read_bytes()
+    np.testing.assert_array_equal(read_photo(whole[:-2], min_side), read_photo(whole, min_side))
+    with pytest.raises(PhotoError, match="truncated"):
+        read_photo(whole[:-60], min_side)
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.jpg", {"exif": b"Exif\0\0nonsense" * 3, "dpi": (72, 72)}),
+        ("a.png", {"exif": b"Exif\0\0nonsense" * 3}),
+        ("a.webp", {"exif": b"Exif\0\0II*\0\xff\xff\xff\0", "lossless": True}),
+        ("a.png", {"icc_profile": bytes(3_000_000)}),
+        ("a.mpo", {"save_all": True, "append_images": [Image.new("RGB", (9, 9))]}),
+    ],
+)
+def test_what_lies_beside_the_picture_does_no_harm(tmp_path, scene, name, options):
+    scene(0).save(tmp_path / name, **options)
+    (photo,) = find_photos(tmp_path)
+    assert (
+        np.abs(read_photo(photo, box=(0, 0, 160, 120), min_side=99) - np.int16(scene(0))).mean() < 3
+    )

@@ -57,8 +57,12 @@ def test_paths_can_start_from_another_folder(table, tmp_path):
     path = table(CLEAN)
     moved = path.rename(tmp_path / "labels.csv")
     assert load(moved, data_dir=path.parent).examples[0].path == path.parent / "a/1.jpg"
-    with pytest.raises(DataError, match="None of the photos"):
+    (tmp_path / "tables").mkdir()
+    moved = moved.rename(tmp_path / "tables/labels.csv")
+    with pytest.raises(DataError, match=r"None of the photos.*--data-dir"):
         load(moved)
+    with pytest.raises(DataError, match=r"None of the photos(?!.*--data-dir)"):
+        load(moved, data_dir=moved.parent)
 
 
 def test_says_what_it_passed_over_and_what_looks_wrong(table):
@@ -73,7 +77,8 @@ def test_says_what_it_passed_over_and_what_looks_wrong(table):
     ("text", "complaint"),
     [
         ("", "no header row"),
-        ("a/1.jpg,robin\n", "no header row"),
+        ("gone,robin\n", "no header row"),
+        ("path,site,kind\na/1.jpg,x,u\na/2.jpg,y,v", "'site' or 'kind' could be the label"),
         ("path,label\n", "no row with"),
         ("path,class,species\na/1.jpg,Aves,robin", "'class' or 'species' could be the label"),
         ("path,label\na/1.jpg,Gull, herring", "row 2: it has more cells"),

@@ -231,3 +231,40 @@ def test_damage_never_reaches_the_rest_of_a_batch(read, name):
     assert "damaged" in errors
     assert errors[0] == errors[-1] == ""
     np.testing.assert_array_equal(squares[[0, -1]], read(file, file)[0])
+
+
+@pytest.mark.parametrize("depth", [8, 10, 12, 14, 16])
+def test_grey_of_fewer_bits_than_its_png(check, depth):
+    values = np.random.default_rng(0).integers(0, 2**depth, (31, 45), np.uint16)
+    assert check(saved(Image.fromarray(values), "PNG")).mean() > 100
+
+
+PROFILE = b"\nexif\n      62\n" + exif(6).hex("\n", -36).encode()
+TEXTS = {
+    "a raw profile": chunk(b"tEXt", b"Raw profile type exif\0" + PROFILE),
+    "a packed profile": chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(PROFILE)),
+    "XMP": chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + b'<x tiff:Orientation="6"/>'),
+    "packed XMP": chunk(
+        b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(b'<x tiff:Orientation="6"/>')
+    ),
+}
+
+
+@pytest.mark.parametrize("case", TEXTS)
+def test_a_pngs_orientation_in_its_text(check, case):
+    plain = saved(noise(), "PNG")
+    turned = check(plain[:33] + TEXTS[case] + plain[33:])
+    np.testing.assert_array_equal(turned, check(saved(noise(), "PNG", exif=exif(6))))
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_corrupt_exif_and_a_large_profile_give_predicts_picture(check):
+    check(jpeg_with(segment(0xE1, patched(exif(6), 8, b"??"))))
+    check(saved(noise(), "PNG", icc_profile=bytes(3_000_000)))
+
+
+def test_what_the_graph_could_misread_gets_an_error(read):
+    cmyk, png = saved(noise("CMYK"), "JPEG"), saved(noise(), "PNG")
+    unreadable_text = chunk(b"zTXt", b"Raw profile type exif\0\0nonsense")
+    _, errors = read(cmyk.replace(b"Adobe", b"Other"), png[:33] + unreadable_text + png[33:])
+    assert errors == ["unsupported"] * 2

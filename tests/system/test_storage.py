@@ -23,3 +23,16 @@ def test_folder_never_replaces_one_with_content(tmp_path):
     with pytest.raises(OSError), staged(tmp_path / "model") as draft:
         draft.mkdir()
     assert (tmp_path / "model" / "mine").exists()
+
+
+def test_a_folder_takes_an_empty_ones_place_where_a_rename_cannot(tmp_path, monkeypatch):
+    def as_on_windows(draft, target):
+        if target.exists():
+            raise PermissionError(13, "Access is denied")
+        draft.rename(target)
+
+    monkeypatch.setattr(type(tmp_path), "replace", as_on_windows)
+    (tmp_path / "model").mkdir()
+    with staged(tmp_path / "model") as draft:
+        (draft / "part").mkdir(parents=True)
+    assert (tmp_path / "model/part").exists()

@@ -31,7 +31,7 @@ def load_cub(data_dir: Path | None = None) -> Listing:
         photo, path = line.split(maxsplit=1)
         return Example(root / "images" / path, labels[photo], splits[photo])
 
-    return Listing("cub", tuple(read_index(root / "images.txt", example)))
+    return Listing("cub", tuple(read_index(root / "images.txt", example)), root=root / "images")
 
 
 def cub_boxes(data_dir: str | os.PathLike[str] | None = None) -> dict[Path, Box]:

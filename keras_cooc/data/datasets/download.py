@@ -1,16 +1,22 @@
-"""Downloading a data set's archive once, through TensorFlow Datasets."""
+"""Downloading a data set's archive once, through stalls and cuts."""
 
-import contextlib
-from concurrent.futures import ThreadPoolExecutor, wait
+import hashlib
+import logging
+import tarfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from keras_cooc.data.datasets.folders import cached_photos
 from keras_cooc.errors import DataError
-from keras_cooc.system.process import contained_imports
 from keras_cooc.system.progress import progress
+from keras_cooc.system.storage import cache_folder
 
-_PATIENCE_SECONDS = 10
+logger = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 20.0
+# The pauses after attempts in a row that bring nothing. Then it gives up.
+_PAUSES = (1.0, 2.0, 4.0)
 _MEGABYTE = 10**6
 
 
@@ -40,46 +46,69 @@ def check_reachable(url: str) -> None:
 
 
 def _unpack(archive: Archive, folder: Path) -> None:
+    # Outside the draft folder, so that a later run can go on with it.
+    file = cache_folder() / "datasets" / archive.name / "archive.part"
     try:
-        check_reachable(archive.url)
-        _download(archive, folder.with_name("download")).rename(folder)
-    except Exception as error:  # TFDS's checksum and extraction errors have no public type.
-        wrong_checksum = type(error).__name__ == "NonMatchingChecksumError"
-        reason = "what came has the wrong checksum" if wrong_checksum else str(error).rstrip(".")
+        _download(archive, file)
+    except ConnectionError as error:
         raise DataError(
-            f"Cannot download {archive.url}: {reason}. Try again, or unpack a copy yourself and "
+            f"Cannot download {archive.url}: {error}. Try again, or unpack a copy yourself and "
             "give its folder as --data-dir."
         ) from error
+    with tarfile.open(file) as packed:
+        packed.extractall(folder, filter="data")
+    file.unlink()
 
 
-def _download(archive: Archive, scratch: Path) -> Path:
-    with contained_imports():
-        import tensorflow_datasets as tfds
-        from tensorflow_datasets.core.download.checksums import UrlInfo
+def _download(archive: Archive, file: Path) -> None:
+    """Complete `file`, or raise `ConnectionError`. TFDS's downloader cannot time out or resume."""
+    import requests
 
-    expected = UrlInfo(tfds.core.utils.Size(archive.size), archive.sha256, filename=None)
-    manager = tfds.download.DownloadManager(
-        download_dir=scratch / "archive",
-        extract_dir=scratch / "unpacked",
-        url_infos={archive.url: expected},
-        force_checksums_validation=True,
-    )
-    resource = tfds.download.Resource(
-        url=archive.url, extract_method=tfds.download.ExtractMethod.TAR_GZ
-    )
-    # TFDS prints bars of its own and has no callback, so we silence it and watch the file grow.
-    tfds.disable_progress_bar()
-    pool = ThreadPoolExecutor(1)
-    unpacked = pool.submit(manager.download_and_extract, resource)
-    pool.shutdown(wait=False)
-    unpacked.add_done_callback(lambda _: tfds.enable_progress_bar())
-    with progress(f"Downloading {archive.name} (MB)", archive.size // _MEGABYTE) as advance:
-        shown = 0
-        while not unpacked.done():
-            wait([unpacked], timeout=0.5)
-            with contextlib.suppress(FileNotFoundError):  # TFDS renames the finished file.
-                sizes = [path.stat().st_size for path in (scratch / "archive").rglob("*")]
-                arrived = max([shown, *(size // _MEGABYTE for size in sizes)])
-                advance(arrived - shown)
-                shown = arrived
-    return Path(unpacked.result())
+    file.touch()
+    most, pauses = file.stat().st_size, iter(_PAUSES)
+    while file.stat().st_size < archive.size:
+        try:
+            _append(archive, file)
+            reason = "what came is too short"
+        except requests.HTTPError as error:
+            status = getattr(error.response, "status_code", 500)
+            reason = f"the server answered {status}"
+            if status < 500 and status not in (408, 429):
+                raise ConnectionError(reason) from error
+        except requests.RequestException:
+            reason = "the server cannot be reached, or has stopped sending"
+        if file.stat().st_size > most:
+            most, pauses = file.stat().st_size, iter(_PAUSES)
+        elif (pause := next(pauses, None)) is None:
+            raise ConnectionError(reason)
+        else:
+            logger.info("Trying again, as %s.", reason)
+            time.sleep(pause)
+
+    with file.open("rb") as stream:
+        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
+    if checksum != archive.sha256:
+        file.unlink()
+        raise ConnectionError("what came has the wrong checksum")
+
+
+def _append(archive: Archive, file: Path) -> None:
+    import requests
+
+    headers = {"Range": f"bytes={file.stat().st_size}-", "Accept-Encoding": "identity"}
+    with requests.get(
+        archive.url, headers=headers, stream=True, timeout=_PATIENCE_SECONDS
+    ) as reply:
+        reply.raise_for_status()
+        with (
+            file.open("ab" if reply.status_code == 206 else "wb") as stream,
+            progress(f"Downloading {archive.name} (MB)", archive.size // _MEGABYTE) as advance,
+        ):
+            shown = 0
+            for chunk in reply.iter_content(2**16):
+                stream.write(chunk)
+                if (done := stream.tell() // _MEGABYTE) > shown:
+                    advance(done - shown)
+                    shown = done
+                if stream.tell() > archive.size:
+                    break

@@ -12,7 +12,8 @@ import numpy as np
 
 from keras_cooc.data.datasets.index import find_index, read_index
 from keras_cooc.data.files import is_photo, walk
-from keras_cooc.data.listing import Example, Listing, name_some
+from keras_cooc.data.listing import Example, Listing
+from keras_cooc.data.notes import name_some
 from keras_cooc.errors import DataError
 
 _ENROL_CONDITION = {"1a": "controlled", "1b": "insitu"}

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from keras_cooc.data.datasets.download import check_reachable
 from keras_cooc.data.datasets.folders import cached_photos
-from keras_cooc.data.listing import SPLIT_NAMES, Example, Listing, name_some
+from keras_cooc.data.listing import SPLIT_NAMES, Example, Listing
+from keras_cooc.data.notes import name_some
 from keras_cooc.errors import DataError
 from keras_cooc.system.process import contained_imports
 from keras_cooc.system.progress import progress
