@@ -15,8 +15,12 @@ _FEWEST_PHOTOS = 9
 _PRIOR_PHOTOS = 3
 # It is lowered by up to this share while few photos vouch for it: small classes fit less well.
 _LENIENCE = 0.4
+# The final heads have a quarter more photos than those that were scored, so their noise is less.
+_SHARPER = 1.25**0.5
 # No answer passes whose chance of being wrong is more than this times the promised one.
 _WORST_RISK = 10
+# What a departure from the usual must gain, in log loss summed over the photos.
+MARGIN = 2.0
 
 
 # Pairs of rows to train on and rows to score.
@@ -52,6 +56,14 @@ def temperature(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     return float(np.exp(best.x) / spread), float(best.fun)
 
 
+def class_loss(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Return the log loss summed over the photos, with every class counting the same."""
+    if not len(labels):
+        return 0.0
+    losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
+    return float(np.average(losses, weights=1 / np.bincount(labels)[labels]) * len(losses))
+
+
 def calibrate(
     held: np.ndarray, labels: np.ndarray, class_scores: np.ndarray, target: float
 ) -> Decision:
@@ -74,7 +86,7 @@ def calibrate(
     typical = np.bincount(winners, best, classes) + _PRIOR_PHOTOS * best.mean()
     typical *= (1 - _LENIENCE / np.sqrt(1 + wins)) / (wins + _PRIOR_PHOTOS)
     scale = temperature(held, labels)[0]
-    unflagging = Decision(scale, typical.tolist(), None)
+    unflagging = Decision(_SHARPER * scale, typical.tolist(), None)
     if len(held) < _FEWEST_PHOTOS:
         return unflagging
 
@@ -82,18 +94,16 @@ def calibrate(
     # Weibull's positions give the share of new photos below the threshold, not that of these.
     threshold = float(np.quantile(confidence, MISFIT_SHARE, method="weibull"))
     fitting = confidence >= threshold
-    probabilities = softmax(scale * held[fitting], axis=1).max(1)
-    least = least_probability(probabilities, (winners == labels)[fitting], target)
-    return Decision(scale, typical.tolist(), threshold, least)
+    chances, said = (softmax(x * scale * held[fitting], axis=1).max(1) for x in (1, _SHARPER))
+    # An answer counts half by whether it is right, and half by its chance, which is less noisy.
+    least = least_probability(said, ((winners == labels)[fitting] + chances) / 2, target)
+    return Decision(_SHARPER * scale, typical.tolist(), threshold, least)
 
 
 def least_probability(probabilities: np.ndarray, right: np.ndarray, target: float) -> float:
-    """Return the lowest probability from which `target` of the answers are right.
-
-    An answer counts half by whether it is right and half by its probability, which is less noisy.
-    """
+    """Return the lowest probability from which the mean of `right` reaches `target`."""
     order = np.argsort(-probabilities)
-    expected = np.cumsum((probabilities + right)[order] / 2) / np.arange(1, len(order) + 1)
+    expected = np.cumsum(right[order]) / np.arange(1, len(order) + 1)
     passing = np.flatnonzero(expected >= target)
     if not len(passing):
         return float(max(target, probabilities.max()))

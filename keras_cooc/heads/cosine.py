@@ -35,9 +35,11 @@ def fit(
     statistics, held, _ = wccn.fit(embeddings, labels, held_out, settings.seed)
     held_labels = scored(labels, held_out)
     statistics |= small_class_statistics(statistics["counts"], held, held_labels)
+    corrected = not _harms(lengths(statistics), held, held_labels)
+    statistics["corrected"] = np.full(len(classes), corrected)
     scorer = _scorer(statistics)
     some = scorer({"embedding": embeddings.read(slice(256))}).numpy()
-    held = held * lengths(statistics)
+    held = held * lengths(statistics) if corrected else held
     decision = calibration.calibrate(held, held_labels, some, settings.target_accuracy)
     # Another head may take this one's place until `enroll`, which then needs its calibration.
     statistics |= calibration.to_arrays(decision)
@@ -58,6 +60,10 @@ def enroll(
     classes, sums, counts = joined(old, readout.classes if keep else [], embeddings, names, former)
     decision = calibration.extend(decision, readout.classes, classes)
     statistics = {**old, "sums": sums, "counts": counts}
+    statistics["corrected"] = np.ones(len(classes), bool)
+    if keep and "corrected" in old:  # which format 1 lacks: it corrected every class
+        plain = np.array(readout.classes, object)[~old["corrected"]]
+        statistics["corrected"] = ~np.isin(np.array(classes, object), plain)
     if keep:
         statistics |= recentred(statistics, len(readout.classes))
     return Readout(classes, readout.encoder, _scorer(statistics), decision, statistics)
@@ -137,11 +143,24 @@ def lengths(statistics: Arrays) -> np.ndarray:
     return np.sqrt((1 + noise / statistics["counts"]) / (1 + noise / statistics["usual_count"]))
 
 
+def _harms(lengths: np.ndarray, held: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the correction for small classes clearly does harm on held-out photos."""
+    if not (len(labels) and np.ptp(lengths)):
+        return False
+    plain, corrected = (
+        calibration.class_loss(calibration.temperature(scores, labels)[0] * scores, labels)
+        for scores in (held, held * lengths)
+    )
+    return plain < corrected - calibration.MARGIN
+
+
 def _scorer(statistics: Arrays) -> keras.Model:
     size, rank = statistics["axes"].shape
     layer = CosineScores(len(statistics["counts"]), rank)
     inputs = named_inputs({"embedding": (size,)})
     scores = layer(inputs["embedding"])
     assign(layer, statistics)
-    layer.directions.assign(layer.directions * lengths(statistics))
+    layer.directions.assign(
+        layer.directions * np.where(statistics["corrected"], lengths(statistics), 1)
+    )
     return keras.Model(inputs, scores, name="scorer")

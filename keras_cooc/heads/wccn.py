@@ -1,9 +1,10 @@
 """Within-class covariance normalisation (WCCN; Hatch et al., 2006), and cosines after it.
 
 Only the leading directions of the embeddings are whitened; the rest vary too little to matter. So
-the cost is in proportion to the photos, and all folds of a cross-validation share one basis.
+the cost is in proportion to the photos, and the folds of a cross-validation start from one basis.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,7 +53,11 @@ def fit(
         embeddings, labels, [np.arange(len(labels)), *(x for x, _ in held_out)]
     )
     wholes = _inner_products(embeddings, labels, held_out, fold_sums)
-    folds = [_Fold.of(reduced, labels, *rows, x) for rows, x in zip(held_out, wholes, strict=True)]
+    views = _without_held_rows(embeddings, reduced, held_out)
+    folds = [
+        _Fold.of(view, labels, *rows, whole)
+        for view, rows, whole in zip(views, held_out, wholes, strict=True)
+    ]
 
     def join(parts: list[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.zeros((0, classes), np.float32), *parts])
@@ -216,6 +221,29 @@ def _leading_directions(embeddings: Embeddings, seed: int) -> np.ndarray:
             sketch += chunk.T @ mix
         basis = np.linalg.qr(sketch)[0]
     return np.asarray(basis)
+
+
+def _without_held_rows(
+    embeddings: Embeddings, reduced: np.ndarray, held_out: HeldOut
+) -> Iterator[np.ndarray]:
+    """Yield all rows in a basis that is made of each fold's training rows alone.
+
+    A basis holds more of the rows that made it than of any new one. In the shared basis, held-out
+    photos would score higher than new photos do, and calibration would make the model too modest.
+    """
+    if min(embeddings.size, embeddings.count) <= RANK:  # then the basis leaves nothing out
+        yield from [reduced] * len(held_out)
+        return
+    mix = reduced - reduced.mean(0)
+    mix /= _squares(mix.T).clip(1e-12)
+    for train, _ in held_out:
+        own = np.zeros_like(mix)
+        own[train] = mix[train] - mix[train].mean(0)
+        span = sum(chunk.T @ own[rows] for rows, chunk in embeddings.chunks())
+        values, vectors = np.linalg.eigh(np.transpose(span) @ span)
+        kept = values > 1e-4 * values[-1]  # few training rows span fewer directions
+        orthonormal = vectors[:, kept] / np.sqrt(values[kept])
+        yield np.concatenate([chunk @ span for _, chunk in embeddings.chunks()]) @ orthonormal
 
 
 def _leading_span(columns: np.ndarray) -> np.ndarray:

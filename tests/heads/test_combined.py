@@ -64,7 +64,9 @@ def test_held_out_scores_are_those_of_a_head_that_never_saw_the_photos(rank, mon
     rows, train, score = planted(labels, 40, 0.5, 0), np.arange(60), np.arange(60, 90)
     fitted = wccn.fit(Embeddings([rows]), labels, [(train, score)], 0, nearest=True)
 
-    basis = np.linalg.svd(rows - rows.mean(0))[2][:rank].T
+    # The training rows' part of the leading directions.
+    leading = np.linalg.svd(rows - rows.mean(0), full_matrices=False)[0][train, :rank]
+    basis = np.linalg.qr((rows[train] - rows[train].mean(0)).T @ leading)[0]
     means = np.stack([rows[train][labels[train] == label].mean(0) for label in range(3)])
     residuals = (rows[train] - means[labels[train]]) @ basis @ basis.T
     values, axes = np.linalg.eigh(

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from keras_cooc.features.embeddings import Embeddings
-from keras_cooc.heads import cosine, hyperplanes, wccn
+from keras_cooc.heads import combined, cosine, hyperplanes, wccn
 from keras_cooc.settings import Settings, resolve
 
 
@@ -114,3 +114,19 @@ def test_a_small_class_that_grows_by_enrolment_ends_as_long_as_its_peers():
     before, after = (np.linalg.norm(h.scorer.layers[-1].directions, axis=0) for h in (small, grown))
     assert before[0] > 1.05 * before[1]
     np.testing.assert_allclose(after, 1, atol=1e-5)
+
+
+def test_held_out_photos_score_as_new_ones_do_when_the_basis_leaves_something_out(monkeypatch):
+    monkeypatch.setattr(wccn, "RANK", 64)
+    random, labels = np.random.default_rng(0), np.arange(800) % 8
+    rows = random.normal(size=(800, 1500)) + 0.15 * random.normal(size=(8, 1500))[labels]
+    rows = rows.astype("float32")
+    held_out = [(np.arange(120), np.arange(120, 160))]
+    own = [
+        wccn.fit(Embeddings([rows[:count]]), labels[:count], splits, 0, nearest=True)
+        for count, splits in [(160, held_out), (120, [])]
+    ]
+    shared = {"biases": np.zeros(8, "f"), "corrected": np.zeros(8, bool)}
+    statistics = own[1].statistics | {"weights": np.float32([0, 1]), "noise": 0, "usual_count": 1}
+    fresh = scores_of(combined.scorer({"x": statistics}, shared), rows[120:160])
+    assert own[0].nearest.std() == pytest.approx(fresh.std(), rel=0.15)

@@ -4,20 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 from keras_cooc.distribute.devices import Arrays
 from keras_cooc.features.embeddings import Embeddings
 from keras_cooc.heads import calibration, cosine, stacking, wccn
-from keras_cooc.heads.calibration import HeldOut
+from keras_cooc.heads.calibration import MARGIN, HeldOut
 from keras_cooc.methods.default.candidates import Kind
 from keras_cooc.methods.job import Choice, choice
 from keras_cooc.system.progress import progress
 
 # A head with less of the score than this is not worth its size and its time.
 LEAST_SHARE = 0.04
-# What a departure from the usual must gain, in log loss summed over the photos.
-MARGIN = 2.0
 
 _NEAREST = "each class's nearest photo"
 _NO_GAIN = "no clear gain"
@@ -87,12 +84,6 @@ class _Judge:
     def accuracy(self, trial: _Trial) -> float:
         return float(np.mean(trial.logits.argmax(1) == self.labels))
 
-    def class_loss(self, trial: _Trial) -> float:
-        """Return the log loss summed over the photos, with every class counting the same."""
-        losses = -log_softmax(trial.logits, axis=1)[np.arange(len(self.labels)), self.labels]
-        weights = 1 / np.bincount(self.labels)[self.labels]
-        return float(np.average(losses, weights=weights) * len(losses)) if len(losses) else 0.0
-
     def gain(self, trial: _Trial, other: _Trial) -> str:
         return f"{100 * (self.accuracy(trial) - self.accuracy(other)):+.1f} points"
 
@@ -120,7 +111,8 @@ def select(
     best = judge.weigh(heads, corrected=uneven)
     if uneven:
         plain = judge.weigh(heads, corrected=False)
-        best = plain if judge.class_loss(plain) < judge.class_loss(best) - MARGIN else best
+        losses = [calibration.class_loss(each.logits, held_labels) for each in (plain, best)]
+        best = plain if losses[0] < losses[1] - MARGIN else best
     means = [head for head in heads if not head[1]]
     best = _better(judge.weigh(means, best.corrected), best)
     for name, kind in kinds.items():
