@@ -37,7 +37,7 @@ def enroll(model: Path, data: str, out: Path, **reading: Any) -> None:
         after = keras_cooc.enroll(before, data, **reading)
         folder = after.save(out)
         photos = count(len(after.learned - before.learned), "new photo")
-        classes = count(len(after.classes) - len(before.classes), "new class")
+        classes = count(len({*after.classes} - {*before.classes}), "new class")
         rows = [
             ("Enrolled", f"{photos} and {classes}, which makes {len(after.classes)} classes"),
             ("Model", visible(folder)),

@@ -81,12 +81,8 @@ def _table(answers: Iterable["Prediction"], classes: list[str]) -> Iterator[str]
             (f"{probability:.1%}", visible(label))
             for label, probability in zip(answer.labels, answer.probabilities, strict=True)
         )
-        doubt = (
-            click.style(f"  (not sure) {_DOUBTS[answer.reason]}", fg="yellow")
-            if answer.reason
-            else ""
-        )
-        yield row(*best, visible(answer.path) + doubt)
+        doubt = f"  {_DOUBTS.get(answer.reason or '', '')} (not sure)" * answer.doubtful
+        yield row(*best, visible(answer.path) + (doubt and click.style(doubt, fg="yellow")))
         yield from (click.style(row(*other), dim=True) for other in others)
 
 

@@ -8,7 +8,7 @@ from keras_cooc.distribute.devices import Arrays
 from keras_cooc.layers import Decision
 
 # The share of held-out photos to flag for fitting their best class badly.
-MISFIT_SHARE = 0.06
+MISFIT_SHARE = 0.07
 # With fewer held-out photos, even the lowest threshold would flag more than a tenth.
 _FEWEST_PHOTOS = 9
 # A class's typical score leans on the mean of all classes with the weight of this many photos.

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import safetensors.numpy
 
+from keras_cooc.distribute.devices import Arrays
 from keras_cooc.errors import ModelError
 from keras_cooc.heads.readout import Readout
 from keras_cooc.model.memory import Memory
@@ -21,7 +22,6 @@ from keras_cooc.system.storage import occupied, require_writable, staged, writin
 MODEL_FILE = "model.keras"
 RECORD_FILE = "record.json"
 STATISTICS_FILE = "statistics.safetensors"
-_CHECKED = (MODEL_FILE, STATISTICS_FILE)
 
 
 def write(
@@ -29,15 +29,13 @@ def write(
 ) -> None:
     """Write a classifier's parts, whole or not at all."""
     arrays = {**readout.statistics, **memory.to_arrays()}
-    statistics = safetensors.numpy.save(
-        {name: np.array(x, order="C") for name, x in arrays.items()}
-    )
+    arrays = {name: np.array(x, order="C") for name, x in arrays.items()}
     saved = {"format_version": FORMAT_VERSION, "classes": readout.classes, **record.to_json()}
     with writing(folder, ModelError), staged(folder) as draft:
         draft.mkdir()
         model.save(draft / MODEL_FILE)
-        (draft / STATISTICS_FILE).write_bytes(statistics)
-        saved["checksums"] = {name: _checksum(draft / name) for name in _CHECKED}
+        arrays["checksum"] = _checksum(arrays, draft / MODEL_FILE)
+        (draft / STATISTICS_FILE).write_bytes(safetensors.numpy.save(arrays))
         (draft / RECORD_FILE).write_text(json.dumps(saved, indent=1) + "\n")
 
 
@@ -54,18 +52,12 @@ def read(folder: Path) -> tuple[keras.Model, Readout, Record, Memory]:
                 f"{folder} has format version {version}, and this keras-cooc reads up to "
                 f"{FORMAT_VERSION}. Upgrade keras-cooc."
             )
-        classes, checksums = saved.pop("classes"), saved.pop("checksums", {})
+        classes = saved.pop("classes")
         _check_classes(classes)
         record = READERS[version](saved)
 
-        for name in _CHECKED:
-            file = folder / name
-            if name in checksums and _checksum(file) != checksums[name]:
-                raise ValueError(f"it is not the one that was saved with this {RECORD_FILE}")
-
         file = folder / MODEL_FILE
-        if not checksums:
-            _check_archive(file)
+        _check_archive(file)
         with random_state_kept():
             model = keras.saving.load_model(file.resolve(), compile=False, safe_mode=True)
         parts = [
@@ -77,10 +69,12 @@ def read(folder: Path) -> tuple[keras.Model, Readout, Record, Memory]:
 
         file = folder / STATISTICS_FILE
         statistics = safetensors.numpy.load_file(file)
+        stated = statistics.pop("checksum", None)
+        checksum = _checksum(statistics, folder / MODEL_FILE)
         memory = Memory.pop_from(statistics, len(classes))
         readout = Readout(classes, encoder, scorer, decision, statistics, *familiarity)
-        if not checksums:
-            _check_statistics(readout)
+        if not (_seems_to_fit(readout) if version == 1 else stated == checksum):
+            raise ValueError(f"it is not what was saved with this {MODEL_FILE}")
     except (ModelError, MemoryError):
         raise
     except Exception as error:  # each reader meets damage with errors of its own
@@ -89,12 +83,13 @@ def read(folder: Path) -> tuple[keras.Model, Readout, Record, Memory]:
     return model.get_layer("backbone"), readout, record, memory
 
 
-def _checksum(file: Path) -> int:
-    checksum = 0
-    with file.open("rb") as stream:
-        while block := stream.read(2**20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+def _checksum(statistics: Arrays, model_file: Path) -> np.ndarray:
+    """Return a checksum of the statistics and of the weights that they belong to."""
+    with zipfile.ZipFile(model_file) as archive:
+        checksum = archive.getinfo("model.weights.h5").CRC
+    for name in sorted(statistics):
+        checksum = zlib.crc32(statistics[name].reshape(-1).view(np.uint8).data, checksum)
+    return np.array([checksum], np.int64)
 
 
 def _check_classes(classes: object) -> None:
@@ -104,16 +99,13 @@ def _check_classes(classes: object) -> None:
         raise ValueError(f"it has two classes called {twice[0]!r}")
 
 
-def _check_statistics(readout: Readout) -> None:
-    """Format 1 has no checksums, but its statistics repeat some of the model's own numbers."""
+def _seems_to_fit(readout: Readout) -> bool:
+    """Format 1 has no checksum, but its statistics repeat some of the model's own numbers."""
     statistics, weights = readout.statistics, {x.name: x for x in readout.scorer.weights}
     if shared := statistics.keys() & weights.keys():
-        fits = all(np.array_equal(np.float32(statistics[x]), weights[x].numpy()) for x in shared)
-    else:  # beside a dense or SVM head
-        shape = len(readout.classes), readout.encoder.output["embedding"].shape[1]
-        fits = "sums" in statistics and statistics["sums"].shape == shape
-    if not fits:
-        raise ValueError(f"it does not belong to this {MODEL_FILE}")
+        return all(np.array_equal(np.float32(statistics[x]), weights[x].numpy()) for x in shared)
+    shape = len(readout.classes), readout.encoder.output["embedding"].shape[1]
+    return "sums" in statistics and statistics["sums"].shape == shape  # as beside an SVM head
 
 
 def _check_archive(file: Path) -> None:

@@ -17,6 +17,7 @@ from keras_cooc import training
 from keras_cooc.data import load
 from keras_cooc.data.partition import for_fit
 from keras_cooc.reports import page
+from keras_cooc_cli import summary
 
 
 @pytest.fixture
@@ -65,6 +66,7 @@ def test_fit_evaluate_and_predict_agree_in_new_processes(run, spawn, tiny_photos
         f"(95% interval {low:.1%} to {high:.1%})",
         f"Mean per class  {figures['mean_per_class']:.1%}",
         f"Linear head     {figures['linear_top1']:.1%} on the same backbone",
+        f"Not sure        {summary.doubt(figures)[0][1]}",
         "Unreadable      1 photo, skipped",
         "Model           it's here",
         "Report          it's here/report.html",
@@ -115,7 +117,7 @@ def test_every_way_of_saving_is_read_in_fit_as_in_predict(run, shared, tiny_flag
     figures = record("model")["figures"]
     assert (figures["top1"], figures["unreadable"]) == (1, 3)
     assert all(file.name in result.stderr for file in (saved / "broken").iterdir())
-    assert figures["images"] == len(for_fit(load("photos"), 0).test) > 2
+    assert figures["images"] == len(for_fit(load("photos")).test) > 2
 
     rows = json.loads(run("predict", "model", saved, "--format", "json", status=1).stdout)
     assert len(rows) == 24 + 4 + 3
@@ -127,6 +129,8 @@ def test_only_typed_options_reach_the_library(refused, asked):
     refused("fit", "demo", "--preset=best", "--max-offset=all", "--no-relu", "--rank=4, 8")
     assert asked == {
         "data": "demo",
+        "label_column": (),
+        "class_depth": None,
         "preset": "best",
         "data_dir": None,
         "out": Path("saved_models/demo"),
@@ -220,3 +224,8 @@ def test_no_photos_and_one_class_are_refused(refused, tiny_photos):
     shutil.copytree(tiny_photos / "train/capped-barred", "photos/only")
     assert "one class" in refused("fit", "photos")
     assert not Path("saved_models").exists()
+
+
+def test_the_summary_says_how_many_photos_pass():
+    [(_, text)] = summary.doubt({"doubtful": 0.25, "unflagged_top1": 0.96})
+    assert text == "25.0% of the photos; the other 75.0% pass, and 96.0% of those are right"

@@ -30,7 +30,7 @@ def test_the_readmes_commands_run(run, tiny_photos):
 
 
 def test_each_fit_in_the_manual_has_possible_settings(refused, monkeypatch):
-    def fit(data, preset, data_dir, out, **options):
+    def fit(data, preset, data_dir, label_column, class_depth, out, **options):
         resolve(preset, **options)
         raise DataError("Far enough.")
 

@@ -27,6 +27,7 @@ def test_every_format_gives_the_librarys_answer(run, loaded, tiny_photos):
         assert [row["path"], row["label_1"], row["label_2"]] == [answer.path, *answer.labels]
         assert float(row["probability_2"]) == pytest.approx(answer.probabilities[1], abs=1e-6)
         assert (row["doubtful"], row["error"]) == (json.dumps(answer.doubtful), "")
+        assert row["reason"] == (answer.reason or "")
         assert best.split()[:3] == [f"{answer.probabilities[0]:.1%}", answer.labels[0], answer.path]
         assert best.endswith("(not sure)") == answer.doubtful
         assert second.split() == [f"{answer.probabilities[1]:.1%}", answer.labels[1]]

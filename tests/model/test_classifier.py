@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 import zipfile
-import zlib
 from pathlib import Path
 
 import keras
@@ -114,9 +113,6 @@ def test_a_model_that_holds_code_is_refused(copy):
     square = keras.Input((1,))
     keras.Model(square, keras.layers.Lambda(lambda x: x)(square)).save(copy / MODEL_FILE)
     assert zipfile.is_zipfile(copy / MODEL_FILE)
-    record = json.loads((copy / RECORD_FILE).read_text())
-    record["checksums"][MODEL_FILE] = zlib.crc32((copy / MODEL_FILE).read_bytes())
-    (copy / RECORD_FILE).write_text(json.dumps(record))
     with pytest.raises(ModelError, match="Lambda"):
         keras_cooc.load(copy)
 
@@ -146,9 +142,7 @@ def test_two_equal_class_names_and_another_models_statistics_are_refused(version
         else:
             keras_cooc.load(formats / each.name).save(each)
     shutil.copy(folder / "statistics.safetensors", other)
-    with pytest.raises(
-        ModelError, match=r"statistics\.safetensors is .* damaged: it (is|does) not"
-    ):
+    with pytest.raises(ModelError, match=r"statistics\.safetensors is .* damaged: it is not what"):
         keras_cooc.load(other)
     record = folder / "record.json"
     record.write_text(record.read_text().replace('"knot"', '"dunlin"'))
