@@ -16,8 +16,11 @@ from keras_cooc.system.parallel import batched
 
 # The correlation of the outlines from which two photos are one picture.
 _SAME = 0.84
+# A subject on another background correlates less. Then the vectors must have this cosine too, and
+# be twice as near as those of the photos around them.
+_PARTLY_SAME, _SAME_SUBJECT = 0.6, 0.93
 _NEIGHBOURS = 3
-# Below this after the coarse search, the fine one cannot reach `_SAME`.
+# Below this after the coarse search, the fine one is not worth its time.
 _PROMISING = 0.4
 # The side of the middle that is sought in the other photo, and the most that it is scaled.
 _MIDDLE, _ZOOM = 20, 1.36
@@ -85,7 +88,8 @@ def find(photos: Fingerprints, known: int = 0) -> list[tuple[int, int]]:
             scores[pair] = _best_match(turns[likeness.argmax()], photos.outlines[pair[1]])
     for pair, nearest in _neighbours(vectors, _NEIGHBOURS * bool(vectors.size), known):
         if scores.get(pair, 0) < _SAME:
-            scores[pair] = _best_match(photos.outlines[pair[0]], photos.outlines[pair[1]], nearest)
+            match = _best_match(photos.outlines[pair[0]], photos.outlines[pair[1]], nearest)
+            scores[pair] = max(match, scores.get(pair, 0))
 
     @functools.cache
     def crowd(photo: int) -> np.ndarray | None:
@@ -99,8 +103,16 @@ def find(photos: Fingerprints, known: int = 0) -> list[tuple[int, int]]:
         usual = [each for each in (crowd(first), crowd(second)) if each is not None]
         return not usual or bool(np.any(gaps < _STANDS_OUT * np.min(usual, axis=0)))
 
-    pairs = sorted(scores, key=scores.__getitem__, reverse=True)
-    return [pair for pair in pairs if scores[pair] >= _SAME and stands_out(*pair)]
+    def same_subject(first: int, second: int) -> bool:
+        cosine = vectors[first] @ vectors[second]
+        if cosine < _SAME_SUBJECT or len(vectors) <= _CROWD:
+            return False
+        return (
+            2 * (1 - cosine) < _crowd_distances(*(1 - vectors[[first, second]] @ vectors.T)).min()
+        )
+
+    pairs = sorted((x for x in scores if scores[x] >= _PARTLY_SAME), key=lambda x: -scores[x])
+    return [x for x in pairs if (scores[x] >= _SAME or same_subject(*x)) and stands_out(*x)]
 
 
 def sharing_a_place(outlines: np.ndarray, photos: list[int]) -> Iterator[np.ndarray]:

@@ -43,3 +43,11 @@ def test_of_a_fixed_cameras_photos_only_the_copy_is_found(scene):
         view.paste(scene(i + 1, (24, 24)), (20 + 5 * i, 20 + 17 * (i % 4)))
     photos = fingerprints([*views, views[7].reduce(2)], [*range(20), 7], noise=0.1)
     assert twins.find(photos) == [(20, 7)]
+
+
+def test_a_subject_on_another_background_is_found_if_the_backbone_agrees(scene):
+    pictures = [scene(seed) for seed in range(12)]
+    pictures.append(scene(50))
+    pictures[-1].paste(pictures[3].crop((30, 35, 130, 85)), (30, 35))
+    assert twins.find(fingerprints(pictures, [*range(12), 3], noise=0.2)) == [(12, 3)]
+    assert twins.find(fingerprints(pictures, [*range(12), 3], noise=0.5)) == []
