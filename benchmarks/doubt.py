@@ -21,8 +21,7 @@ STRANGERS = 25  # from each other set
 
 def on_its_own(photos, strangers):
     fitted = fit(resolve(), photos.train, photos.test)
-    test, memory = fitted.evaluation, fitted.model.memory
-    right = (memory.held.argmax(1) == memory.labels)[memory.scored]
+    test, right = fitted.evaluation, fit(resolve(), photos.train).evaluation.ranks == 1
     # Of the difference between two independent shares.
     error = np.sqrt(right.var() / len(right) + test.top1 * (1 - test.top1) / test.images)
     reasons = np.array([answer.reason or "" for answer in fitted.model.predict(strangers)])

@@ -13,6 +13,7 @@ from keras_cooc import backbones
 from keras_cooc.backbones import Backbone, Given
 from keras_cooc.data import Example, twins
 from keras_cooc.data.partition import Partition
+from keras_cooc.data.splits import FOLDS, REPORTED_FOLDS
 from keras_cooc.distribute.devices import ALONE, Devices
 from keras_cooc.evaluation import scoring
 from keras_cooc.evaluation.metrics import Evaluation
@@ -87,7 +88,8 @@ def fit(photos: Partition, settings: Settings, devices: Devices, model: Given | 
 
     train = features.of(samples_of(photos.train, settings.training.augment))
     enrol = features.of(samples_of(photos.enrol))
-    job = Job(settings, seen.backbone, train, _checkpoints(train, settings), enrol or None)
+    folds = FOLDS if photos.test else REPORTED_FOLDS
+    job = Job(settings, seen.backbone, train, _checkpoints(train, settings), enrol or None, folds)
     result = method.fit(job)
     readout, learned = result.readout, photos.train + photos.enrol
     if readout.decision.threshold is None:

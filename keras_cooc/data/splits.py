@@ -13,6 +13,8 @@ from keras_cooc.data.listing import Example
 from keras_cooc.errors import SettingsError
 
 FOLDS = 5
+# When cross-validation gives the figure that users see. Five would understate it by points.
+REPORTED_FOLDS = 10
 
 
 def hold_out(

@@ -15,7 +15,7 @@ _FEWEST_PHOTOS = 9
 _PRIOR_PHOTOS = 3
 # It is lowered by up to this share while few photos vouch for it: small classes fit less well.
 _LENIENCE = 0.4
-# The final heads have a quarter more photos than those that were scored, so their noise is less.
+# The final heads have up to a quarter more photos than those that were scored, so less noise.
 _SHARPER = 1.25**0.5
 # No answer passes whose chance of being wrong is more than this times the promised one.
 _WORST_RISK = 10

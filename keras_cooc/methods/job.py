@@ -35,6 +35,7 @@ class Job:
         checkpoints: A folder that only this very job uses, and finds again after a crash.
         enrolment: If given, the final classes are those of these photos alone, and `features`
             serves only to learn what all classes share.
+        folds: How many a cross-validation has.
     """
 
     settings: Settings
@@ -42,6 +43,7 @@ class Job:
     features: Features
     checkpoints: Path
     enrolment: Features | None = None
+    folds: int = FOLDS
 
     @cached_property
     def validation(self) -> np.ndarray:
@@ -62,10 +64,10 @@ class Job:
         if cross_validate:
             photos = list(dict.fromkeys(self.features.examples))
             fold_of = dict(
-                zip(photos, stable_folds(photos, FOLDS, self.settings.seed), strict=True)
+                zip(photos, stable_folds(photos, self.folds, self.settings.seed), strict=True)
             )
             rows = np.array([fold_of[example] for example in self.features.examples])
-            masks = [rows == fold for fold in range(FOLDS)]
+            masks = [rows == fold for fold in range(self.folds)]
         else:
             masks = [self.validation]
         labels = self.features.labels

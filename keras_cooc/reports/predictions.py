@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from keras_cooc.data.splits import FOLDS, stable_folds
+from keras_cooc.data.splits import REPORTED_FOLDS, stable_folds
 from keras_cooc.evaluation.metrics import Evaluation
 from keras_cooc.system.storage import staged, writing
 from keras_cooc.system.text import cell
@@ -15,7 +15,7 @@ _COLUMNS = ("path", "label", "predicted", "probability", "doubtful", "reason", "
 def write(file: Path, evaluation: Evaluation, seed: int) -> None:
     """Write the table, whole or not at all. A photo in no group is one of its own."""
     examples = evaluation.examples
-    folds = stable_folds(examples, FOLDS, seed) + 1
+    folds = stable_folds(examples, REPORTED_FOLDS, seed) + 1
     answers = zip(examples, evaluation.probabilities, evaluation.reasons, folds, strict=True)
     with writing(file), staged(file) as draft, draft.open("w", encoding="utf-8", newline="") as out:
         table = csv.writer(out)
