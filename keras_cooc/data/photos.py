@@ -48,6 +48,10 @@ _OUR_PROFILE_LIMIT = Override[int](
     lambda limit: setattr(PngImagePlugin, "MAX_TEXT_CHUNK", limit),
     lambda theirs: max(theirs, 2**26),
 )
+# In Pillow's usual blocks of 16 MB, each thread would keep the memory of its largest photo.
+_OUR_BLOCKS = Override[int](
+    Image.core.get_block_size, Image.core.set_block_size, lambda theirs: max(theirs, 2**28)
+)
 # What cameras put into a file of 16 bits without saying so.
 GREY_DEPTHS = (8, 10, 12, 14, 16)
 
@@ -80,7 +84,7 @@ def read_photo(
         (30, 40, 3)
     """
     try:
-        with _OUR_LIMIT, _OUR_PROFILE_LIMIT:
+        with _OUR_LIMIT, _OUR_PROFILE_LIMIT, _OUR_BLOCKS:
             return _read(source, min_side, box)
     except Exception as error:  # Decoders meet damage with errors of many types.
         name = (
