@@ -15,8 +15,10 @@ from keras_cooc.features import engine
 
 
 def probabilities(folder, policy, jobs):
+    model = keras_cooc.load(folder)
+    with mock.patch.object(engine, "fast_policy", lambda: "mixed_bfloat16"):
+        engine.keep_rounding(model.backbone)  # as a fit in bfloat16 has done already
     with mock.patch.object(engine, "fast_policy", lambda: policy):
-        model = keras_cooc.load(folder)
         answers = [answer for job in jobs for answer in model.run(job, ["probabilities"])]
     return np.array([answer["probabilities"] for answer in answers])
 

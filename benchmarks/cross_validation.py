@@ -15,7 +15,7 @@ import numpy as np
 from bench import Bench, draw, halves, labels_of, mean
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import recall_score
 from sklearn.preprocessing import normalize
 
 from keras_cooc import backbones, data
@@ -81,7 +81,10 @@ def compare(photos, repeats, draws, one_vector):
         for name, said in {**answers, "probe": probe.predict(vectors[~mask])}.items():
             truth = labels[~mask]
             results[protocol][name].append(
-                (np.mean(said == truth), balanced_accuracy_score(truth, said))
+                (
+                    np.mean(said == truth),
+                    recall_score(truth, said, labels=np.unique(truth), average="macro"),
+                )
             )
     return results
 

@@ -49,7 +49,8 @@ def main():
     for source in arguments.data:
         photos = partition.for_fit(data.load(source))
         bench, random = Bench(settings, photos.train), np.random.default_rng(0)
-        for old, sizes in CASES:
+        classes = len({photo.label for photo in photos.train})
+        for old, sizes in [(min(old, classes - len(sizes)), sizes) for old, sizes in CASES]:
             draws = range(arguments.draws)
             results = [compare(bench, settings, photos.train, old, sizes, random) for _ in draws]
             cells = ["{:.1f} / {:.1f}".format(*x) for x in 100 * np.mean(results, axis=0).T]

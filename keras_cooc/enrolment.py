@@ -14,6 +14,7 @@ from keras_cooc.distribute.devices import Arrays
 from keras_cooc.errors import DataError
 from keras_cooc.heads import calibration, combined
 from keras_cooc.heads.readout import Readout, call_with
+from keras_cooc.heads.wccn import exemplar_rows
 from keras_cooc.methods import Method, method_of
 from keras_cooc.model.classifier import Classifier
 from keras_cooc.model.memory import UNKNOWN, Memory
@@ -23,6 +24,7 @@ from keras_cooc.system.text import count
 
 logger = logging.getLogger(__name__)
 
+_FEWEST_ROWS = 5
 _REFIT = "to relabel, mend the training data and fit again"
 
 
@@ -63,14 +65,18 @@ def enroll(model: Classifier, photos: Partition) -> Classifier:
 
     memory = _carried_over(memory, model.readout, readout)
     # Without earlier scores, the new photos' can speak for the model only if they are most of it.
-    representative = memory.scored.any() or 2 * len(model.classes) <= len(readout.classes)
+    mostly_new = 2 * len(model.classes) <= len(readout.classes)
+    representative = memory.scored.any() or mostly_new
     held[copies != UNKNOWN] = np.nan  # the model knew those pictures all along
     kept = np.setdiff1d(np.arange(len(memory.digests)), list(moves.values()))
     memory = memory.take(kept).join(Memory.of(examples, readout.classes, vectors, held))
     # The figures of the fit say nothing about the new classes.
     record = replace(model.record, settings=settings, figures={})
     if representative:
-        readout = _recalibrated(readout, memory, settings)
+        # A few earlier classes, which were easy among themselves, must not outweigh many new ones.
+        usual = int(np.median(np.bincount(memory.labels[memory.labels != UNKNOWN])))
+        most = max(usual, _FEWEST_ROWS) if mostly_new else len(memory.labels)
+        readout = _recalibrated(readout, memory, settings, most)
     readout = replace(readout, familiarity=memory.familiarity(model.backbone))
     return Classifier(model.backbone, readout, record, memory)
 
@@ -132,13 +138,14 @@ def _carried_over(memory: Memory, before: Readout, after: Readout) -> Memory:
     return moved
 
 
-def _recalibrated(readout: Readout, memory: Memory, settings: Settings) -> Readout:
-    """Calibrate on the earlier and the new held-out scores together, if there are enough."""
-    held, labels = memory.held[memory.scored], memory.labels[memory.scored]
+def _recalibrated(readout: Readout, memory: Memory, settings: Settings, most: int) -> Readout:
+    """Calibrate on earlier and new held-out scores, at `most` of a class, if there are enough."""
+    if not memory.scored.any():
+        return readout
+    rows = np.flatnonzero(memory.scored)[exemplar_rows(memory.labels[memory.scored], most)]
+    held, labels = memory.held[rows], memory.labels[rows]
     # For a later class, an earlier photo again follows its class's mean.
     held = np.where(np.isnan(held), _own_scores(held, labels) * _responses(readout)[labels], held)
-    if not len(held):
-        return readout
     decision = calibration.calibrate(held, labels, held, settings.target_accuracy)
     return readout if decision.threshold is None else replace(readout, decision=decision)
 

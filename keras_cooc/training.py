@@ -121,6 +121,7 @@ def fit(photos: Partition, settings: Settings, devices: Devices, model: Given | 
         photos.note(*evaluation.notes[len(photos.notes) :])
         baseline = (method is not linear and evaluate(linear.baseline(job))) or evaluation
         figures = {**evaluation.figures(), "linear_top1": baseline.top1}
+    engine.keep_rounding(extractor)
     choices = result.choices + choices
     source = seen.backbone.source
     record = Record(result.settings, photos.name, source, figures, result.history, choices)

@@ -94,6 +94,16 @@ def precision(model: keras.Model, policy: str) -> Iterator[None]:
                 layer.dtype_policy = old
 
 
+def keep_rounding(backbone: keras.Model) -> None:
+    """Round a transformer's weights for good, as this machine does when it runs them.
+
+    A head learns from the rounded network, so an export of that one agrees with it better.
+    """
+    low = keras.DTypePolicy(fast_policy()).compute_dtype
+    for weight in (weight for block in _blocks(backbone) for weight in block.weights):
+        weight.assign(tf.cast(tf.cast(weight, low), weight.dtype))
+
+
 class Engine:
     """A backbone made ready for a job on a known number of photos.
 

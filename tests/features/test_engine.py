@@ -6,6 +6,7 @@ import pytest
 import keras_cooc
 from keras_cooc import pixels
 from keras_cooc.features import engine
+from tests.formats.write_models import write_dinov2
 
 
 @pytest.mark.parametrize("fixture", ["tiny_model", "dinov2_model"])
@@ -78,3 +79,13 @@ def test_another_thread_does_not_see_the_lower_precision(tiny_model, tiny_photos
         ours, theirs = backbone(square), pool.submit(backbone, square).result()
     np.testing.assert_array_equal(theirs["pooled"], before)
     assert np.any(np.float32(ours["pooled"]) != before)
+
+
+def test_a_fit_in_bfloat16_keeps_the_weights_that_it_ran(tiny_photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "fast_policy", lambda: "mixed_bfloat16")
+    write_dinov2(tmp_path / "net", np.random.default_rng(0))
+    model = keras_cooc.fit(tiny_photos, "linear", weights=tmp_path / "net", image_size=28, glance=0)
+    kernel = engine._blocks(model.backbone)[0].qkv_kernel.numpy()
+    assert (
+        kernel.dtype == np.float32 and kernel.any() and not (kernel.view(np.uint32) % 2**16).any()
+    )
