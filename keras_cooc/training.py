@@ -98,7 +98,7 @@ def fit(photos: Partition, settings: Settings, devices: Devices, model: Given | 
             'and it never says "not sure".'
         )
 
-    extractor = _pruned(features.engine.backbone, readout)
+    extractor = _pruned(features.engine.backbone, readout, settings)
     columns = slice(None if "pooled" in extractor.output else 0)
     memory = Memory.of(
         learned, readout.classes, vectors(learned)[:, columns], _held(result, photos)
@@ -171,10 +171,17 @@ def _checkpoints(features: Features, settings: Settings) -> Path:
     return writable_cache("checkpoints") / name[:16]
 
 
-def _pruned(extractor: keras.Model, readout: Readout) -> keras.Model:
+def _pruned(extractor: keras.Model, readout: Readout, settings: Settings) -> keras.Model:
     """Return the extractor without the features that only training needed, or their layers."""
-    wanted = {*readout.encoder.input, "window"}
-    if "below" not in wanted:  # or else the frozen top would run beside the tuned one
-        wanted.add("pooled")
-    outputs = {name: x for name, x in extractor.output.items() if name in wanted}
-    return keras.Model(extractor.input, outputs, name="backbone")
+
+    def with_outputs(*extra: str) -> keras.Model:
+        wanted = {*readout.encoder.input, "window", *extra}
+        outputs = {name: x for name, x in extractor.output.items() if name in wanted}
+        return keras.Model(extractor.input, outputs, name="backbone")
+
+    # The global vector knows copies and strangers, but is not worth a pass or layers of its own.
+    least, pooled = with_outputs(), with_outputs("pooled")
+    is_free = (
+        not settings.patches.each_patch and pooled.count_params() < 1.05 * least.count_params()
+    )
+    return pooled if is_free else least

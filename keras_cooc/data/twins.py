@@ -16,9 +16,9 @@ from keras_cooc.system.parallel import batched
 
 # The correlation of the outlines from which two photos are one picture.
 _SAME = 0.84
-# A subject on another background correlates less. Then the vectors must have this cosine too, and
-# be twice as near as those of the photos around them.
-_PARTLY_SAME, _SAME_SUBJECT = 0.6, 0.93
+# A subject on another background correlates less. Then the vectors must have this cosine too, where
+# those of the photos around them have less than the last.
+_PARTLY_SAME, _SAME_SUBJECT, _OTHER_SUBJECT = 0.6, 0.93, 0.86
 _NEIGHBOURS = 3
 # Below this after the coarse search, the fine one is not worth its time.
 _PROMISING = 0.4
@@ -104,12 +104,10 @@ def find(photos: Fingerprints, known: int = 0) -> list[tuple[int, int]]:
         return not usual or bool(np.any(gaps < _STANDS_OUT * np.min(usual, axis=0)))
 
     def same_subject(first: int, second: int) -> bool:
-        cosine = vectors[first] @ vectors[second]
-        if cosine < _SAME_SUBJECT or len(vectors) <= _CROWD:
+        if vectors[first] @ vectors[second] < _SAME_SUBJECT or len(vectors) <= _CROWD:
             return False
-        return (
-            2 * (1 - cosine) < _crowd_distances(*(1 - vectors[[first, second]] @ vectors.T)).min()
-        )
+        distances = _crowd_distances(*(1 - vectors[[first, second]] @ vectors.T))
+        return bool(distances.min() > 1 - _OTHER_SUBJECT)
 
     pairs = sorted((x for x in scores if scores[x] >= _PARTLY_SAME), key=lambda x: -scores[x])
     return [x for x in pairs if (scores[x] >= _SAME or same_subject(*x)) and stands_out(*x)]

@@ -173,7 +173,7 @@ def test_each_patch_has_a_cache_of_its_own_and_saves_and_exports(birds, tmp_path
     shared = keras_cooc.fit(few(birds, 2), "isv", **options)
     model = keras_cooc.fit(few(birds, 2), "isv", **options, each_patch=True)
     assert (list(shared.backbone.output), list(model.backbone.output)) == (
-        ["map_0"],
+        ["map_0", "pooled"],
         ["patches_32"],
     )
 

@@ -28,7 +28,7 @@ def inputs(test_photos):
 def test_the_default_signature_is_the_documented_one(served):
     signature = served.signatures["serving_default"]
     assert set(signature.inputs) == {"image_bytes"}
-    assert set(signature.outputs) == {"labels", "probabilities", "doubtful", "error"}
+    assert set(signature.outputs) == {"labels", "probabilities", "doubtful", "reason", "error"}
     assert set(served.signatures) == {"serving_default", "embed", "predict_pixels", "embed_pixels"}
 
 
