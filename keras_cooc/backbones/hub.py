@@ -18,6 +18,7 @@ from keras_cooc.system.progress import progress
 logger = logging.getLogger(__name__)
 
 _MEGABYTE = 10**6
+_ATTEMPTS = 5
 
 
 def fetch(model: str, name: str, large: bool = False) -> Path:
@@ -70,11 +71,15 @@ def _with_progress(model: str, name: str, revision: str | None) -> Path:
     stale = {(file, file.stat().st_size) for file in blobs.glob("*.incomplete")}
     done: Future[str] = Future()
 
-    def download() -> None:
+    def download(attempts: int = _ATTEMPTS) -> None:
         try:
             done.set_result(huggingface_hub.hf_hub_download(model, name, revision=revision))
         except BaseException as error:
-            done.set_exception(error)
+            # Clients before 2.0 give up when cut off, but keep what they have for the next call.
+            if attempts > 1 and any(blobs.glob("*.incomplete")):
+                download(attempts - 1)
+            else:
+                done.set_exception(error)
 
     threading.Thread(target=download, daemon=True).start()  # which Ctrl-C need not wait for
     with progress("Downloading the weights (MB)", total) as advance:

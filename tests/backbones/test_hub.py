@@ -1,9 +1,10 @@
 import hashlib
 import json
 import logging
+import time
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from keras_cooc import backbones
 from keras_cooc.backbones import hub
@@ -28,7 +29,9 @@ def answer(path):
 def server(tmp_path, monkeypatch):
     with serve(answer) as server:
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (constants, file_download):  # older clients keep a copy
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert file_download.hf_hub_url("a/b", "c").startswith(server.url)
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.5)
@@ -44,7 +47,9 @@ def test_weights_are_pinned_and_go_on_from_where_they_broke(server, fault, caplo
     assert file.read_bytes() == WEIGHTS
     (path, first), (_, second) = server.requests
     assert REVISIONS["facebook/dinov2-small"] in path and first == 0 and second > 10**7
-    assert "(MB): 10 of 25" in caplog.text and "(MB): 25 of 25" in caplog.text
+    assert "(MB): 25 of 25" in caplog.text
+    if fault == "stall":  # which lasts long enough to be seen
+        assert "(MB): 10 of 25" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -64,6 +69,8 @@ def test_every_source_that_has_been_run_is_pinned():
 
 
 def test_only_an_unreachable_hub_is_blamed_on_the_connection(server, monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(time, "sleep", lambda _: None)  # between the client's retries
+    server.shutdown()
+    server.server_close()
     with pytest.raises(ModelError, match=r"cannot be reached.*Check the connection.*--weights"):
         backbones.build(resolve().view)

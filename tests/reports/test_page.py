@@ -139,7 +139,7 @@ def test_a_browser_shows_the_report_offline_wide_and_narrow(large_report):
         tab, requests, problems = browser.new_page(offline=True), [], []
         tab.on("request", lambda request: requests.append(request.url))
         tab.on("console", lambda message: problems.append(message.text))
-        tab.on("pageerror", problems.append)
+        tab.on("pageerror", lambda each: problems.append(each))
         tab.goto(large_report.as_uri())
 
         rows = tab.locator("#classes tbody th")
