@@ -56,7 +56,7 @@ def enroll(model: Classifier, photos: Partition) -> Classifier:
     try:
         if former and settings.training.augment:
             raise NotImplementedError("it has learned their mirror images too")
-        readout, held = add(method, model.readout, outputs, examples, former)
+        readout, held = _add(method, model.readout, outputs, examples, former)
     except NotImplementedError as error:
         heading = f"This model cannot relabel photos, as {error} ({_REFIT})"
         raise DataError(Note.of(heading, _named(examples, former))) from None
@@ -81,7 +81,7 @@ def enroll(model: Classifier, photos: Partition) -> Classifier:
     return Classifier(model.backbone, readout, record, memory)
 
 
-def add(
+def _add(
     method: Method,
     readout: Readout,
     outputs: Arrays,

@@ -166,7 +166,7 @@ class Evaluation:
             "unreadable": len(self.unreadable),
             "left_out": self.left_out,
             "learned": self.learned,
-            "notes": list(map(str, self.notes)),
+            "notes": list(self.notes),
             "rank_n": [self.rank_accuracy(n + 1) for n in range(min(len(self.classes), 20))],
             "per_class": {name: right / total for name, (right, total) in self.per_class.items()},
         }

@@ -22,6 +22,7 @@ from keras_cooc.reports.evidence import PairWeights, can_explain
 from keras_cooc.reports.explanations import examine
 from keras_cooc.settings import flatten
 from keras_cooc.system.storage import require_writable, staged, writing
+from keras_cooc.system.text import count
 
 REPORT_FILE = "report.html"
 CONFUSIONS, MISTAKES, EXPLANATIONS = 6, 12, 4
@@ -76,7 +77,7 @@ def write(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": "{:.1%}".format, "counted": _counted}
+    environment.filters |= {"percent": "{:.1%}".format, "counted": count}
     text = environment.get_template(REPORT_FILE).render(
         model=model,
         evaluation=evaluation,
@@ -118,7 +119,7 @@ def _results(model: Classifier, evaluation: Evaluation) -> dict[str, Any]:
 def _class_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return the table's rows, weakest class first."""
     rivals = {
-        true: (said, count) for (true, said), count in reversed(evaluation.confusions.most_common())
+        true: (said, times) for (true, said), times in reversed(evaluation.confusions.most_common())
     }
     rows = [
         {"name": name, "right": right, "photos": photos, "rival": rivals.get(name)}
@@ -185,7 +186,3 @@ def _embedded(image: Image.Image) -> str:
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getbuffer()).decode()}"
-
-
-def _counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
